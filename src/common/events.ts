@@ -1,0 +1,70 @@
+import { EventEmitter } from 'node:events';
+import { now } from './clock.js';
+import { CachewallError, messageOf } from './errors.js';
+
+/** What `wall.on(name, listener)` hands to the listener. No event carries a key. */
+export interface WallEvents {
+  error: CachewallError;
+  hit: { cache: string; tier: 'local' | 'redis'; softExpired: boolean; absent: boolean };
+  miss: { cache: string };
+  filterRejection: { cache: string };
+  filterBuilt: { cache: string; ids: number; ms: number };
+  load: { cache: string; keys: number; ms: number; failed: boolean };
+  lockWait: { cache: string };
+  refusedWrite: { cache: string };
+  duplicate: { name: string };
+  breaker: { state: 'open' | 'closed' };
+  deferredEvictions: { pending: number };
+}
+
+export interface Logger {
+  error(message: string): void;
+}
+
+const LOG_INTERVAL_MS = 10_000;
+
+/** A wall's typed events. Errors that nobody listens for go to the logger. */
+export class Events {
+  /** False until something other than errors is listened for, so that hot paths build no event objects. */
+  watched = false;
+  readonly #emitter = new EventEmitter();
+  readonly #logger: Logger;
+  readonly #loggedAt = new Map<string, number>();
+
+  constructor(logger: Logger) {
+    this.#logger = logger;
+  }
+
+  on<E extends keyof WallEvents>(name: E, listener: (event: WallEvents[E]) => void): void {
+    this.#emitter.on(name, listener);
+    this.watched ||= name !== 'error';
+  }
+
+  off<E extends keyof WallEvents>(name: E, listener: (event: WallEvents[E]) => void): void {
+    this.#emitter.off(name, listener);
+  }
+
+  /** A listener that throws never breaks the call that it observes. */
+  emit<E extends keyof WallEvents>(name: E, event: WallEvents[E]): void {
+    try {
+      this.#emitter.emit(name, event);
+    } catch (error) {
+      this.#log(`listener:${name}`, `A listener for "${name}" threw: ${messageOf(error)}`);
+    }
+  }
+
+  /** Tells of a fault that no caller sees. */
+  report(error: unknown): void {
+    const fault =
+      error instanceof CachewallError ? error : new CachewallError('UNAVAILABLE', messageOf(error), { cause: error });
+    if (this.#emitter.listenerCount('error') > 0) this.emit('error', fault);
+    else this.#log(fault.code, `${fault.code}: ${fault.message}`);
+  }
+
+  // One line per kind and interval: an outage under load must not flood the log.
+  #log(kind: string, message: string): void {
+    if (now() - (this.#loggedAt.get(kind) ?? -Infinity) < LOG_INTERVAL_MS) return;
+    this.#loggedAt.set(kind, now());
+    this.#logger.error(message);
+  }
+}

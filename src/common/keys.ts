@@ -1,0 +1,57 @@
+import { hash } from 'node:crypto';
+import { CachewallError } from './errors.js';
+
+export type KeyPart = string | number | bigint;
+/** Taken as its text, so `7` and `'7'` are one key. An array is a composite key. */
+export type Key = KeyPart | readonly KeyPart[];
+
+// An id is plain text unless it starts with one of these marks, so the kinds cannot collide.
+const COMPOSITE = '\u0000';
+const TENANT = '\u0001';
+const DIGEST = '\u0002';
+const LAST_MARK = 2;
+const LONGEST_PLAIN = 200;
+const SAFE_IN_REDIS = /^[\w.@/=,+-]{1,200}$/;
+
+/** The short text that stands for a key everywhere inside Cachewall. Different keys get different ids. */
+export function keyId(key: Key): string {
+  if (!Array.isArray(key)) return textId(partText(key));
+  if (key.length === 0) throw new CachewallError('INVALID_KEY', 'A composite key needs at least one part');
+  return COMPOSITE + textId(JSON.stringify(Array.from(key, partText)));
+}
+
+/** The id of a key that belongs to one tenant. */
+export function tenantId(tenant: string, id: string): string {
+  return `${TENANT}${tenant.length}:${tenant}${id}`;
+}
+
+export function withoutTenant(id: string): string {
+  if (!id.startsWith(TENANT)) return id;
+  const colon = id.indexOf(':');
+  return id.slice(colon + 1 + Number(id.slice(1, colon)));
+}
+
+/** Text as one segment of a Redis key: itself if harmless, else a digest. Never holds `:`, braces or globs. */
+export function redisSegment(text: string): string {
+  return SAFE_IN_REDIS.test(text) ? text : `#${textDigest(text)}`;
+}
+
+function textId(text: string): string {
+  return text.length > LONGEST_PLAIN || text.charCodeAt(0) <= LAST_MARK ? DIGEST + textDigest(text) : text;
+}
+
+// JSON escapes lone surrogates, which UTF-8 would fold into one character.
+function textDigest(text: string): string {
+  return hash('sha256', JSON.stringify(text), 'base64url').slice(0, 27);
+}
+
+function partText(part: unknown): string {
+  if (typeof part === 'string') return part;
+  if (Number.isFinite(part) || typeof part === 'bigint') return `${part as number}`;
+  const kind =
+    part === null || part === undefined || typeof part === 'number' ? String(part) : `of type ${typeof part}`;
+  throw new CachewallError(
+    'INVALID_KEY',
+    `A key must be a string, a finite number, a bigint or a flat array of those, but it is ${kind}`,
+  );
+}

@@ -1,0 +1,55 @@
+import { parse as parseDuration } from '@lukeed/ms';
+import * as v from 'valibot';
+import { CachewallError } from './errors.js';
+
+/** Milliseconds, or text such as `'250ms'`, `'30s'`, `'5m'` or `'24h'`. */
+export type Duration = number | string;
+
+/** The longest delay that a Node timer can hold. */
+export const MAX_TIMER_MS = 2 ** 31 - 1;
+
+const MAX_DURATION_MS = 10 * 365 * 86_400_000;
+
+/** A duration within the given bounds, as whole milliseconds. */
+export function duration(least = 1, most = MAX_DURATION_MS): v.GenericSchema<Duration, number> {
+  const message = `must be a duration from ${least} to ${most} ms: a number, or text such as '30s' or '5m'`;
+  return v.pipe(
+    v.union([v.number(), v.string()], message),
+    v.transform((given) => (typeof given === 'number' ? given : (parseDuration(given) ?? NaN))),
+    v.check((ms) => ms >= least && ms <= most, message),
+    v.transform(Math.ceil),
+  );
+}
+
+export function wholeNumber(least: number, most = Number.MAX_SAFE_INTEGER): v.GenericSchema<number, number> {
+  return v.custom<number>(
+    (given) => Number.isInteger(given) && (given as number) >= least && (given as number) <= most,
+    `must be a whole number from ${least} to ${most}`,
+  );
+}
+
+export function callback<F>(): v.GenericSchema<F, F> {
+  return v.custom<F>((given) => typeof given === 'function', 'must be a function');
+}
+
+/** The name of a cache, ledger or collection. */
+export const nameSchema: v.GenericSchema<string, string> = v.custom<string>(
+  (given) => typeof given === 'string' && given.length > 0 && given.length <= 200,
+  'must be text of 1 to 200 characters',
+);
+
+/** Checks options against a schema. `owner` says where they were declared, as in `cache "products"`. */
+export function parseOptions<S extends v.GenericSchema>(schema: S, given: unknown, owner: string): v.InferOutput<S> {
+  const result = v.safeParse(schema, given, { abortEarly: true, message: describeIssue });
+  if (result.success) return result.output;
+  const [issue] = result.issues;
+  const path = v.getDotPath(issue);
+  throw new CachewallError('INVALID_OPTION', `${owner}${path ? `: option "${path}"` : ''} ${issue.message}`);
+}
+
+// The value itself is never echoed: it may be a URL with a password.
+function describeIssue(issue: v.BaseIssue<unknown>): string {
+  if (issue.expected === 'never') return 'is not known';
+  if (issue.received === 'undefined') return 'is required';
+  return `must be ${issue.expected ?? 'valid'}`;
+}

@@ -1,0 +1,78 @@
+import { setImmediate } from 'node:timers';
+import { Deferred } from '../common/deferred.js';
+
+export interface BatcherOptions<Request, Reply> {
+  /** Sends one batch, and gives a reply for each request in order. */
+  send(requests: Request[]): Promise<Reply[]>;
+  /** A batch is sent as soon as it weighs this much, so that no command runs long. */
+  maxWeight: number;
+  /** One per request by default. */
+  weightOf?(request: Request): number;
+  /** Requests share a batch only within a group, such as a Cluster slot. */
+  groupOf?(request: Request): number | string;
+}
+
+/** Where a request's reply will be: `(await replies)[index]`. */
+interface Seat<Reply> {
+  readonly replies: Promise<Reply[]>;
+  readonly index: number;
+}
+
+class Batch<Request, Reply> extends Deferred<Reply[]> {
+  readonly requests: Request[] = [];
+  weight = 0;
+}
+
+/** Gathers the requests of one turn of the event loop into as few commands as it can. */
+export class Batcher<Request, Reply> {
+  readonly #options: BatcherOptions<Request, Reply>;
+  readonly #open = new Map<number | string, Batch<Request, Reply>>();
+  #scheduled = false;
+
+  constructor(options: BatcherOptions<Request, Reply>) {
+    this.#options = options;
+  }
+
+  add(request: Request): Promise<Reply> {
+    const { replies, index } = this.#seat(request);
+    return replies.then((all) => all[index]!);
+  }
+
+  /** Like `add` for each request, without a promise for each. */
+  async addAll(requests: readonly Request[]): Promise<Reply[]> {
+    if (requests.length === 1) {
+      const { replies, index } = this.#seat(requests[0]!);
+      return [(await replies)[index]!];
+    }
+    const seats = requests.map((request) => this.#seat(request));
+    const batches = [...new Set(seats.map((seat) => seat.replies))];
+    const answered = new Map((await Promise.all(batches)).map((replies, at) => [batches[at], replies]));
+    return seats.map(({ replies, index }) => answered.get(replies)![index]!);
+  }
+
+  #seat(request: Request): Seat<Reply> {
+    const group = this.#options.groupOf?.(request) ?? 0;
+    let batch = this.#open.get(group);
+    if (!batch) this.#open.set(group, (batch = new Batch()));
+    const seat = { replies: batch.promise, index: batch.requests.push(request) - 1 };
+    batch.weight += this.#options.weightOf?.(request) ?? 1;
+    if (batch.weight >= this.#options.maxWeight) {
+      this.#send(batch, group);
+    } else if (!this.#scheduled) {
+      this.#scheduled = true;
+      // Later than nextTick, so that requests from different sockets share a batch too.
+      setImmediate(this.#flush);
+    }
+    return seat;
+  }
+
+  readonly #flush = (): void => {
+    this.#scheduled = false;
+    for (const [group, batch] of this.#open) this.#send(batch, group);
+  };
+
+  #send(batch: Batch<Request, Reply>, group: number | string): void {
+    this.#open.delete(group);
+    this.#options.send(batch.requests).then(batch.resolve, batch.reject);
+  }
+}

@@ -1,0 +1,208 @@
+import { EventEmitter } from 'node:events';
+import slotOf from 'cluster-key-slot';
+import type { Cluster, Redis } from 'ioredis';
+import { Deferred, ignore } from '../common/deferred.js';
+import { CachewallError, messageOf } from '../common/errors.js';
+import { type Client, isCluster, keyPrefixOf, openClient, type RedisTarget, serverOptionsOf } from './client.js';
+import { startDeadline, within } from './deadline.js';
+import type { RedisArgument, Script } from './script.js';
+
+export interface LinkOptions {
+  /** Every key starts with this and a colon. */
+  prefix: string;
+  /** The deadline of each call, in milliseconds. */
+  timeout: number;
+}
+
+interface LinkEvents {
+  /** The breaker opened. */
+  down: [CachewallError];
+  up: [];
+  /** A connection was lost or a master changed, so the newest writes may be gone. */
+  disturbed: [];
+}
+
+type ScriptCommand = (keyCount: number, keys: readonly string[], args: readonly RedisArgument[]) => Promise<unknown>;
+
+const CONNECT_WAIT_MS = 3000;
+const PROBE_INTERVAL_MS = 100;
+const SILENT_PROBES_BEFORE_RECONNECT = 3;
+const SERVER_IS_DOWN = /^(CLUSTERDOWN|LOADING|MASTERDOWN|BUSY) /;
+
+/**
+ * A connection on which no call hangs: each has a deadline, and the first timeout or lost connection opens a breaker.
+ * Only the link's own probe closes it again, so no caller pays for finding out whether Redis is back.
+ * Every failure is a CachewallError with the code `UNAVAILABLE`.
+ */
+export class RedisLink extends EventEmitter<LinkEvents> {
+  /** What every key starts with, ending in a colon. */
+  readonly prefix: string;
+  readonly timeout: number;
+  readonly client: Client;
+  readonly #firstAnswer = new Deferred<void>();
+  #state: 'connecting' | 'up' | 'down' | 'closed' = 'connecting';
+  #failure = new CachewallError('UNAVAILABLE', 'Redis is not connected yet');
+  #probeTimer: NodeJS.Timeout | undefined;
+  #probing = false;
+  #silentProbes = 0;
+
+  constructor(target: RedisTarget, { prefix, timeout }: LinkOptions) {
+    super();
+    this.prefix = `${keyPrefixOf(target)}${prefix}:`;
+    this.timeout = timeout;
+    this.client = openClient(target);
+    this.client.on('error', (error: unknown) => this.#trip(error));
+    this.client.on('ready', () => void this.#probe());
+    this.client.on('close', () => this.#onLostConnection());
+    if (isCluster(this.client)) this.#watchMasters(this.client);
+  }
+
+  get isCluster(): boolean {
+    return this.client.isCluster;
+  }
+
+  /** True while the breaker is open: calls fail at once. */
+  get isDown(): boolean {
+    return this.#state === 'down' || this.#state === 'closed';
+  }
+
+  /** Resolves once connected, or once Redis has been found unreachable. */
+  async ready(): Promise<void> {
+    await within(Math.max(CONNECT_WAIT_MS, this.timeout), this.#firstAnswer.promise);
+    if (this.#state === 'connecting') this.#trip('no answer while connecting');
+  }
+
+  /** Keys may share a command only if this is the same for them. */
+  slotOf(key: string): number {
+    return this.client.isCluster ? slotOf(key) : 0;
+  }
+
+  masters(): Redis[] {
+    return isCluster(this.client) ? this.client.nodes('master') : [this.client];
+  }
+
+  /** Sends commands under the deadline and the breaker. */
+  call<T>(send: (client: Client) => Promise<T>): Promise<T> {
+    if (this.isDown) return Promise.reject(this.#failure);
+    return new Promise<T>((resolve, reject) => {
+      const cancel = startDeadline(this.timeout, () => reject(this.#trip(`no answer within ${this.timeout} ms`)));
+      const sent =
+        this.#state === 'up'
+          ? send(this.client)
+          : this.#firstAnswer.promise.then(() => (this.isDown ? Promise.reject(this.#failure) : send(this.client)));
+      sent.then(
+        (reply) => {
+          cancel();
+          resolve(reply);
+        },
+        (error: unknown) => {
+          cancel();
+          reject(isRefusal(error) ? this.explain(error, 'Redis refused a command') : this.#trip(error));
+        },
+      );
+    });
+  }
+
+  /** Runs a script. Strings in its reply arrive as text. */
+  run<T>(script: Script, keys: readonly string[], args: readonly RedisArgument[] = []): Promise<T> {
+    return this.#evaluate(script, script.name, keys, args) as Promise<T>;
+  }
+
+  /** Runs a script. Strings in its reply arrive as Buffers. */
+  runBinary<T>(script: Script, keys: readonly string[], args: readonly RedisArgument[] = []): Promise<T> {
+    return this.#evaluate(script, `${script.name}Buffer`, keys, args) as Promise<T>;
+  }
+
+  /** An error that is safe to log. It has no `cause`, since ioredis's errors hold the arguments of AUTH. */
+  explain(error: unknown, summary = 'Redis is unavailable'): CachewallError {
+    const { password, sentinelPassword } = serverOptionsOf(this.client);
+    let detail = messageOf(error);
+    for (const secret of [password, sentinelPassword]) if (secret) detail = detail.replaceAll(secret, '***');
+    return new CachewallError('UNAVAILABLE', `${summary}: ${detail}`);
+  }
+
+  close(): void {
+    this.#state = 'closed';
+    this.#failure = new CachewallError('UNAVAILABLE', 'The connection to Redis has been closed');
+    this.#firstAnswer.resolve();
+    clearInterval(this.#probeTimer);
+    this.client.disconnect();
+  }
+
+  #evaluate(
+    script: Script,
+    command: string,
+    keys: readonly string[],
+    args: readonly RedisArgument[],
+  ): Promise<unknown> {
+    const commands = this.client as unknown as Record<string, ScriptCommand>;
+    if (!commands[command]) this.client.defineCommand(script.name, { lua: script.lua });
+    return this.call(() => commands[command]!(keys.length, keys, args));
+  }
+
+  #trip(error: unknown): CachewallError {
+    if (this.isDown) return this.#failure;
+    this.#state = 'down';
+    this.#failure = this.explain(error);
+    this.#silentProbes = 0;
+    this.#probeTimer = setInterval(() => void this.#probe(), PROBE_INTERVAL_MS).unref();
+    this.#firstAnswer.resolve();
+    this.emit('down', this.#failure);
+    return this.#failure;
+  }
+
+  #onLostConnection(): void {
+    if (this.#state === 'closed') return;
+    this.#trip('the connection was closed');
+    this.emit('disturbed');
+  }
+
+  async #probe(): Promise<void> {
+    if (this.#probing || this.#state === 'up' || this.client.status !== 'ready') return;
+    this.#probing = true;
+    try {
+      // On Cluster this also opens each master's connection before a caller needs it.
+      const answers = Promise.all(this.masters().map((master) => master.ping()));
+      if (await within(this.timeout, answers)) this.#recover();
+      else this.#onSilentProbe();
+    } catch (error) {
+      this.#trip(error);
+      if (isCluster(this.client)) this.client.refreshSlotsCache(ignore);
+    } finally {
+      this.#probing = false;
+    }
+  }
+
+  // A link that drops traffic silently never closes by itself.
+  #onSilentProbe(): void {
+    this.#trip(`no answer within ${this.timeout} ms`);
+    if (this.#state === 'closed' || ++this.#silentProbes % SILENT_PROBES_BEFORE_RECONNECT !== 0) return;
+    this.client.disconnect(true);
+  }
+
+  #recover(): void {
+    if (this.#state === 'closed') return;
+    this.#state = 'up';
+    clearInterval(this.#probeTimer);
+    this.#firstAnswer.resolve();
+    this.emit('up');
+  }
+
+  #watchMasters(cluster: Cluster): void {
+    let known: string | undefined;
+    cluster.on('refresh', () => {
+      const masters = this.masters().map(({ options }) => `${options.host}:${options.port}`);
+      const current = masters.sort().join();
+      if (known !== undefined && known !== current) this.emit('disturbed');
+      known = current;
+    });
+    cluster.on('-node', (node: Redis) => {
+      if (this.#state === 'up' && !node.options.readOnly) this.emit('disturbed');
+    });
+  }
+}
+
+/** A healthy server's quick "no", such as OOM or NOPERM, which is no reason to open the breaker. */
+function isRefusal(error: unknown): boolean {
+  return (error as Error).name === 'ReplyError' && !SERVER_IS_DOWN.test(messageOf(error));
+}
