@@ -1,0 +1,2 @@
+/** The command that starts a Redis server. */
+export function findRedis(): string;

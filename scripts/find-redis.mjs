@@ -1,0 +1,3 @@
+export function findRedis() {
+  return process.env.REDIS_SERVER || 'redis-server';
+}

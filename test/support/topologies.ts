@@ -1,0 +1,2 @@
+export { startCluster, type RedisCluster } from './topologies-cluster.js';
+export { startSentinel, type RedisSentinel } from './topologies-sentinel.js';
