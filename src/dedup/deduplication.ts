@@ -1,0 +1,90 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { ClassRegistry } from '../codec/class-registry.js';
+import { ValueCodec } from '../codec/value-codec.js';
+import { CachewallError, quote } from '../common/errors.js';
+import { nameSchema, parseOptions } from '../common/options.js';
+import type { WallServices } from '../common/wall-services.js';
+import type { RedisLink } from '../redis/link.js';
+import { ClaimLedger } from './claim-ledger.js';
+import { EmbeddedStorage } from './embedded/embedded-storage.js';
+import { Ledger } from './ledger.js';
+import { type DedupPolicy, dedupSchema, type OncePolicy, onceSchema } from './options.js';
+import { RedisStorage } from './redis/redis-storage.js';
+import { ResultCodec } from './result-codec.js';
+import { RunLedger } from './run-ledger.js';
+import type { Storage } from './storage.js';
+import type { Dedup, DedupOptions, DedupStats, Once, OnceOptions } from './types.js';
+
+export type * from './types.js';
+
+interface Declaration {
+  readonly ledger: Ledger;
+  readonly policy: DedupPolicy | OncePolicy;
+  readonly api: unknown;
+}
+
+/** A wall's ledgers, by name. */
+export class Deduplication {
+  readonly #services: WallServices;
+  readonly #classes: ClassRegistry;
+  readonly #storage: Storage;
+  readonly #declared = new Map<string, Declaration>();
+
+  constructor(services: WallServices, classes: ClassRegistry, storage: { link: RedisLink } | { embeddedBytes: number }) {
+    this.#services = services;
+    this.#classes = classes;
+    this.#storage =
+      'link' in storage
+        ? new RedisStorage(storage.link, services)
+        : new EmbeddedStorage(storage.embeddedBytes, services.events);
+  }
+
+  dedup(name: string, options: DedupOptions): Dedup {
+    const policy = parseOptions(dedupSchema, options ?? {}, labelOf('dedup', name));
+    return this.#declare('dedup', name, policy, (ledger) => new ClaimLedger(ledger, this.#storage.claims(name, policy)));
+  }
+
+  once<T = unknown>(name: string, options: OnceOptions = {}): Once<T> {
+    const policy = parseOptions(onceSchema, options, labelOf('once', name));
+    return this.#declare('once', name, policy, (ledger) => {
+      const values = new ValueCodec(this.#classes, { classes: policy.classes, immutable: false });
+      const results = new ResultCodec(ledger, values, policy.maxResultBytes);
+      return new RunLedger<T>(ledger, policy, this.#storage.runs(name, policy), results);
+    });
+  }
+
+  /** Rejects with `EVICTING_REDIS` or `LEDGER_MISMATCH`. Resolves if Redis is unreachable: calls check again. */
+  ready(): Promise<void> {
+    return this.#storage.ready();
+  }
+
+  stats(): Record<string, DedupStats> {
+    return Object.fromEntries(Array.from(this.#declared, ([name, { ledger }]) => [name, { ...ledger.stats }]));
+  }
+
+  close(): void {
+    this.#storage.close();
+  }
+
+  #declare<Api>(
+    kind: 'dedup' | 'once',
+    name: string,
+    policy: DedupPolicy | OncePolicy,
+    create: (ledger: Ledger) => Api,
+  ): Api {
+    const earlier = this.#declared.get(name);
+    if (earlier) {
+      if (isDeepStrictEqual(earlier.policy, policy)) return earlier.api as Api;
+      const conflict = `${labelOf(kind, name)} is already declared, as ${earlier.ledger.label} with other options`;
+      throw new CachewallError('INVALID_OPTION', conflict);
+    }
+    const ledger = new Ledger(kind, name, policy, this.#services);
+    const api = create(ledger);
+    this.#declared.set(name, { ledger, policy, api });
+    return api;
+  }
+}
+
+function labelOf(kind: string, name: string): string {
+  return `${kind} ${quote(parseOptions(nameSchema, name, `The name of a ${kind} ledger`))}`;
+}

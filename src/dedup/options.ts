@@ -1,0 +1,33 @@
+import * as v from 'valibot';
+import { duration, MAX_TIMER_MS, wholeNumber } from '../common/options.js';
+import type { OnceOptions } from './types.js';
+
+const SHORTEST_MS = 100;
+const MIB = 2 ** 20;
+
+const ledgerEntries = {
+  tenant: v.optional(v.boolean(), true),
+  onUnavailable: v.optional(v.picklist(['refuse', 'run']), 'refuse'),
+  allowEviction: v.optional(v.boolean(), false),
+};
+
+export const dedupSchema = v.strictObject({
+  ...ledgerEntries,
+  window: duration(SHORTEST_MS),
+  layout: v.optional(v.picklist(['packed', 'bitmap', 'intset', 'hash', 'key']), 'packed'),
+});
+
+export const onceSchema = v.strictObject({
+  ...ledgerEntries,
+  window: v.optional(duration(SHORTEST_MS), '24h'),
+  lease: v.optional(duration(SHORTEST_MS, MAX_TIMER_MS), '5s'),
+  onAbandoned: v.optional(v.picklist(['run', 'refuse']), 'run'),
+  timeout: v.optional(duration(1, MAX_TIMER_MS), '30s'),
+  maxResultBytes: v.optional(wholeNumber(0, 64 * MIB), MIB),
+  classes: v.optional(v.custom<NonNullable<OnceOptions['classes']>>(Array.isArray, 'must be an array'), []),
+});
+
+export const runSchema = v.strictObject({ fingerprint: v.optional(v.unknown()), wait: v.optional(v.boolean(), true) });
+
+export type DedupPolicy = v.InferOutput<typeof dedupSchema>;
+export type OncePolicy = v.InferOutput<typeof onceSchema>;

@@ -1,0 +1,41 @@
+import type { ValueCodec } from '../codec/value-codec.js';
+import { CachewallError, messageOf } from '../common/errors.js';
+import type { Ledger } from './ledger.js';
+
+/** Turns results into bytes and back. A result that fails either way is still the result of a finished run. */
+export class ResultCodec {
+  readonly #ledger: Ledger;
+  readonly #values: ValueCodec;
+  readonly #maxBytes: number;
+
+  constructor(ledger: Ledger, values: ValueCodec, maxBytes: number) {
+    this.#ledger = ledger;
+    this.#values = values;
+    this.#maxBytes = maxBytes;
+  }
+
+  /** Undefined, and reported, if the result cannot be kept. */
+  encode(result: unknown): Buffer | undefined {
+    try {
+      const bytes = this.#values.encode(this.#values.capture(result));
+      // Copied, as the encoder's output is a view that would pin a larger buffer.
+      if (bytes.length <= this.#maxBytes) return Buffer.from(new Uint8Array(bytes).buffer);
+      throw new CachewallError('VALUE_TOO_LARGE', `its ${bytes.length} bytes are over maxResultBytes`);
+    } catch (cause) {
+      const code = cause instanceof CachewallError ? cause.code : 'UNSTORABLE_VALUE';
+      const message = `${this.#ledger.label}: a result was returned but not kept for repeats: ${messageOf(cause)}`;
+      this.#ledger.services.events.report(new CachewallError(code, message, { cause }));
+      return undefined;
+    }
+  }
+
+  decode(bytes: Buffer | undefined): unknown {
+    const ran = `${this.#ledger.label}: the work for this key has already run, but its result`;
+    if (!bytes) throw new CachewallError('RESULT_NOT_KEPT', `${ran} could not be kept`);
+    try {
+      return this.#values.decode(bytes);
+    } catch (cause) {
+      throw new CachewallError('RESULT_NOT_KEPT', `${ran} cannot be read here: ${messageOf(cause)}`, { cause });
+    }
+  }
+}
