@@ -1,0 +1,165 @@
+import { Binary, BINARY_TYPES, bytesOf } from './binary.js';
+import { ARRAY, DATE, MAP, REFERENCE, REGEXP, SET, SPARSE_ARRAY } from './built-ins.js';
+import type { ClassScope } from './class-scope.js';
+import { kindOf, prototypeOf } from './kinds.js';
+import { BARE, BUILT_IN_TYPES, ConvertedType, type ObjectType, PLAIN, type RecordType } from './object-types.js';
+import { dataAt, isDense, namesOf, notData, refuseExtras } from './properties.js';
+import { MAX_DEPTH, Refusal } from './refusal.js';
+import type { ShapeTable } from './shape-table.js';
+import { MAX_SHAPE_KEYS } from './shape.js';
+import { Anchor, type Item, type Step, type Tape } from './tape.js';
+import { detached } from './text.js';
+
+/** Stands for the place of an object that is being converted, and so cannot be referred to yet. */
+const CONVERTING = -1;
+const LOOKS_LIKE_ID = /^\d|\d{3}/;
+
+/** Lays one value on a tape, refusing whatever would not come back the same. */
+export class Recorder {
+  readonly #classes: ClassScope;
+  readonly #shapes: ShapeTable;
+  readonly #tape: Item[] = [];
+  readonly #places = new Map<object, number>();
+  #depth = 0;
+
+  constructor(classes: ClassScope, shapes: ShapeTable) {
+    this.#classes = classes;
+    this.#shapes = shapes;
+  }
+
+  record(value: unknown): Tape {
+    this.#value(value);
+    // The copy has no spare capacity.
+    return this.#tape.slice();
+  }
+
+  #value(value: unknown): void {
+    if (typeof value === 'string') this.#tape.push(detached(value));
+    else if (typeof value === 'object' && value !== null) this.#object(value);
+    else if (typeof value === 'function' || typeof value === 'symbol') throw notData(value);
+    else this.#tape.push(value as Item);
+  }
+
+  #object(object: object): void {
+    const place = this.#places.get(object);
+    if (place !== undefined) return this.#reference(place);
+    if (++this.#depth > MAX_DEPTH) throw Refusal.tooDeep();
+    this.#places.set(object, this.#tape.length);
+    const prototype = prototypeOf(object);
+    if (prototype === Object.prototype) this.#record(object, PLAIN);
+    else if (prototype === Array.prototype) this.#array(object as unknown[]);
+    else this.#other(object, prototype);
+    this.#depth--;
+  }
+
+  #reference(place: number): void {
+    if (place === CONVERTING) throw new Refusal('leads back to the object that is being encoded', 'Break the cycle');
+    const step = this.#tape[place] as Step;
+    if (!(step instanceof Anchor)) this.#tape[place] = new Anchor(place, step);
+    this.#tape.push(REFERENCE, place);
+  }
+
+  #other(object: object, prototype: object | null): void {
+    const known = prototype && this.#classes.known(prototype);
+    if (known) return this.#instance(object, known);
+    const kind = kindOf(prototype);
+    switch (kind.is) {
+      case 'Object':
+        return this.#record(object, PLAIN);
+      case 'bare':
+        return this.#record(object, BARE);
+      case 'error':
+        return this.#record(object, BUILT_IN_TYPES.get(kind.name)!);
+      case 'Array':
+        return this.#array(object as unknown[]);
+      case 'Map':
+      case 'Set':
+        return this.#collection(object as Set<unknown>, kind.is === 'Map');
+      case 'Date':
+        refuseExtras(object);
+        return void this.#tape.push(DATE, (object as Date).getTime());
+      case 'RegExp': {
+        refuseExtras(object, 1);
+        const { source, flags, lastIndex } = object as RegExp;
+        return void this.#tape.push(REGEXP, source, flags, Number(lastIndex));
+      }
+      case 'binary':
+        refuseExtras(object);
+        return void this.#tape.push(new Binary(BINARY_TYPES.indexOf(kind.name), bytesOf(object)));
+      case 'refused':
+        throw new Refusal(kind.problem, kind.fix);
+      default:
+        return this.#instance(object, this.#classes.learn(kind, object));
+    }
+  }
+
+  #instance(instance: object, type: ObjectType): void {
+    if (!(type instanceof ConvertedType)) return this.#record(instance, type);
+    const place = this.#tape.push(type) - 1;
+    this.#places.set(instance, CONVERTING);
+    try {
+      this.#value(type.conversion.encode(instance));
+    } catch (error) {
+      throw Refusal.of(error).via('.<encoded>');
+    }
+    this.#places.set(instance, place);
+  }
+
+  #record(object: object, type: RecordType): void {
+    const keys = Object.keys(object);
+    const names = namesOf(object);
+    if (names.length > keys.length) {
+      const hidden = names.filter((name) => !Object.prototype.propertyIsEnumerable.call(object, name));
+      this.#tape.push(this.#shapes.shapeOf(type, names, hidden));
+      return this.#properties(object, names, false);
+    }
+    // Keys that are data would make a new shape of nearly every object.
+    const isDictionary = keys.length > MAX_SHAPE_KEYS || (keys.length > 0 && LOOKS_LIKE_ID.test(keys[0]!));
+    this.#tape.push(this.#shapes.shapeOf(type, isDictionary ? null : keys));
+    this.#properties(object, keys, isDictionary);
+  }
+
+  #properties(object: object, keys: readonly string[], withKeys: boolean): void {
+    if (withKeys) this.#tape.push(keys.length);
+    let index = 0;
+    try {
+      for (; index < keys.length; index++) {
+        const key = keys[index]!;
+        if (withKeys) this.#tape.push(key);
+        this.#value(dataAt(object, key));
+      }
+    } catch (error) {
+      throw Refusal.of(error).under(keys[index]!);
+    }
+  }
+
+  #array(array: readonly unknown[]): void {
+    const { length } = array;
+    if (!isDense(array)) {
+      this.#tape.push(SPARSE_ARRAY, length);
+      return this.#properties(array, Object.keys(array), true);
+    }
+    this.#tape.push(ARRAY, length);
+    let index = 0;
+    try {
+      for (; index < length; index++) this.#value(array[index]);
+    } catch (error) {
+      throw Refusal.of(error).under(index);
+    }
+  }
+
+  #collection(collection: Set<unknown> | Map<unknown, unknown>, isMap: boolean): void {
+    refuseExtras(collection);
+    this.#tape.push(isMap ? MAP : SET, collection.size);
+    let index = 0;
+    try {
+      collection.forEach((value: unknown, key: unknown) => {
+        if (isMap) this.#value(key);
+        this.#value(value);
+        index++;
+      });
+    } catch (error) {
+      throw Refusal.of(error).via(`.<entry ${index}>`);
+    }
+  }
+}

@@ -1,0 +1,44 @@
+import { CachewallError, type ErrorCode, messageOf, quote } from '../common/errors.js';
+
+/** How deep objects may nest in a value or an argument. */
+export const MAX_DEPTH = 1000;
+
+const LONGEST_PATH = 12;
+
+/** Why part of a value is not data. It gathers its path while it unwinds, so that a good value pays for none. */
+export class Refusal extends Error {
+  readonly #steps: string[] = [];
+  readonly #fix: string;
+
+  constructor(problem: string, fix = 'Leave it out, or replace it with plain data', cause?: unknown) {
+    super(problem, { cause });
+    this.#fix = fix;
+  }
+
+  static of(error: unknown): Refusal {
+    if (error instanceof Refusal) return error;
+    return new Refusal(`could not be read: ${quote(messageOf(error))}`, undefined, error);
+  }
+
+  static tooDeep(): Refusal {
+    return new Refusal(`nests deeper than ${MAX_DEPTH} levels`, 'Flatten it');
+  }
+
+  /** Notes that the refused part lies under this property or index. */
+  under(key: string | number): this {
+    if (typeof key === 'number') return this.via(`[${key}]`);
+    return this.via(/^[a-z_$][\w$]{0,79}$/i.test(key) ? `.${key}` : `[${quote(key)}]`);
+  }
+
+  via(step: string): this {
+    this.#steps.push(step);
+    return this;
+  }
+
+  toError(code: ErrorCode, root: string, fix = this.#fix): CachewallError {
+    const steps = this.#steps.toReversed();
+    if (steps.length > LONGEST_PATH) steps.splice(LONGEST_PATH / 2, steps.length - LONGEST_PATH, '…');
+    const options = this.cause === undefined ? undefined : { cause: this.cause };
+    return new CachewallError(code, `${root}${steps.join('')} ${this.message}. ${fix}`, options);
+  }
+}

@@ -1,0 +1,44 @@
+import { heapSize } from './heap-size.js';
+import { Player, type Tape } from './tape.js';
+
+/** A value at rest, which nothing can change. */
+export interface Snapshot<T> {
+  /** An estimate of the memory that it keeps alive. */
+  readonly heapBytes: number;
+  /** A private copy or, when immutable, the deeply frozen value. */
+  read(): T;
+}
+
+export class TapeSnapshot<T> implements Snapshot<T> {
+  readonly tape: Tape;
+  readonly #immutable: boolean;
+  #heapBytes = 0;
+  /** A built value: for the next reader, or for all of them if `#shared`. */
+  #built: T | undefined;
+  #shared = false;
+
+  constructor(tape: Tape, immutable: boolean) {
+    this.tape = tape;
+    this.#immutable = immutable;
+  }
+
+  get heapBytes(): number {
+    return (this.#heapBytes ||= heapSize(this.tape, this.#immutable));
+  }
+
+  read(): T {
+    if (this.#shared) return this.#built as T;
+    if (this.#built === undefined) this.prepare();
+    const value = this.#built as T;
+    if (!this.#shared) this.#built = undefined;
+    return value;
+  }
+
+  /** Builds the value for the next read, which proves that the tape plays. */
+  prepare(): this {
+    const player = new Player(this.tape, this.#immutable);
+    this.#built = player.play() as T;
+    this.#shared = this.#immutable && player.shareable;
+    return this;
+  }
+}
