@@ -30,7 +30,11 @@ export class Deduplication {
   readonly #storage: Storage;
   readonly #declared = new Map<string, Declaration>();
 
-  constructor(services: WallServices, classes: ClassRegistry, storage: { link: RedisLink } | { embeddedBytes: number }) {
+  constructor(
+    services: WallServices,
+    classes: ClassRegistry,
+    storage: { link: RedisLink } | { embeddedBytes: number },
+  ) {
     this.#services = services;
     this.#classes = classes;
     this.#storage =
@@ -41,7 +45,12 @@ export class Deduplication {
 
   dedup(name: string, options: DedupOptions): Dedup {
     const policy = parseOptions(dedupSchema, options ?? {}, labelOf('dedup', name));
-    return this.#declare('dedup', name, policy, (ledger) => new ClaimLedger(ledger, this.#storage.claims(name, policy)));
+    return this.#declare(
+      'dedup',
+      name,
+      policy,
+      (ledger) => new ClaimLedger(ledger, this.#storage.claims(name, policy)),
+    );
   }
 
   once<T = unknown>(name: string, options: OnceOptions = {}): Once<T> {

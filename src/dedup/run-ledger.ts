@@ -58,6 +58,7 @@ export class RunLedger<T> implements Once<T> {
       const local = this.#running.get(attempt.id);
       let record = stored ?? local;
       if (!record) return this.#execute(attempt, work, lease.signal);
+      if (!stored) void this.#store.free(attempt);
 
       if (round === 0) this.#ledger.countDuplicate();
       if (attempt.fingerprint && record.fingerprint && attempt.fingerprint !== record.fingerprint) {

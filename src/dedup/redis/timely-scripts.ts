@@ -1,0 +1,79 @@
+import { now } from '../../common/clock.js';
+import { ignore } from '../../common/deferred.js';
+import { CachewallError } from '../../common/errors.js';
+import { isCluster } from '../../redis/client.js';
+import type { RedisLink } from '../../redis/link.js';
+import { type RedisArgument, type Script, script } from '../../redis/script.js';
+
+/** Redis's time, and the body's answer unless the script came too late to run. */
+type Reply<T> = [time: number, answer?: T];
+type Command<T> = (keyCount: number, keys: readonly string[], args: readonly RedisArgument[]) => Promise<Reply<T>>;
+
+const TRIES = 4;
+
+/** A script that does nothing once its caller has given up. The body has `now` in ms, and its arguments from ARGV[2]. */
+export function timelyScript(body: string): Script {
+  return script(`
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+if now > tonumber(ARGV[1]) then return {now} end
+local function run()${body}
+end
+return {now, run()}`);
+}
+
+/** Runs timely scripts. It states each deadline on the server's own clock, which it learns from the replies. */
+export class TimelyScripts {
+  readonly #link: RedisLink;
+  /** Each server's clock less this process's monotonic one. Never too high, so a deadline is never too late. */
+  readonly #offsets = new Map<string | undefined, number>();
+
+  constructor(link: RedisLink) {
+    this.#link = link;
+    link.on('disturbed', () => this.#offsets.clear());
+  }
+
+  /** Strings in the answer are Buffers. `onLateAnswer` hears of a run that was in time, but whose reply was not. */
+  async run<T>(
+    timely: Script,
+    keys: readonly string[],
+    args: readonly RedisArgument[],
+    onLateAnswer?: (answer: T) => void,
+  ): Promise<T> {
+    for (let tries = 0; tries < TRIES; tries++) {
+      let reply: Promise<Reply<T>> | undefined;
+      try {
+        const calledAt = now();
+        const [, answer] = await this.#link.call(() => (reply = this.#send<T>(timely, keys, args, calledAt)));
+        // Refused while its caller still waits: the clock was unknown or has moved. Nothing was written.
+        if (answer !== undefined) return answer;
+      } catch (error) {
+        reply?.then(([, answer]) => answer !== undefined && onLateAnswer?.(answer), ignore);
+        throw error;
+      }
+    }
+    throw new CachewallError('UNAVAILABLE', 'Redis is unavailable: commands keep reaching it after their deadline');
+  }
+
+  async #send<T>(
+    { name, lua }: Script,
+    keys: readonly string[],
+    args: readonly RedisArgument[],
+    calledAt: number,
+  ): Promise<Reply<T>> {
+    const { client, timeout } = this.#link;
+    const commands = client as unknown as Record<string, Command<T>>;
+    if (!commands[name]) client.defineCommand(name, { lua });
+
+    const server = isCluster(client) ? client.slots[this.#link.slotOf(keys[0]!)]?.[0] : undefined;
+    const offset = this.#offsets.get(server) ?? -Infinity;
+    const deadline = Math.max(0, Math.floor(calledAt + offset + timeout));
+    const reply = await commands[`${name}Buffer`]!(keys.length, keys, [deadline, ...args]);
+
+    // The server read its clock between the call and now.
+    const [least, most] = [reply[0] - now(), reply[0] + 1 - calledAt];
+    const known = this.#offsets.get(server) ?? least;
+    this.#offsets.set(server, known > most ? least : Math.max(known, least));
+    return reply;
+  }
+}
