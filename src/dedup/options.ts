@@ -1,6 +1,6 @@
 import * as v from 'valibot';
+import { classOptionSchema } from '../codec/class-registry.js';
 import { duration, MAX_TIMER_MS, wholeNumber } from '../common/options.js';
-import type { OnceOptions } from './types.js';
 
 const SHORTEST_MS = 100;
 const MIB = 2 ** 20;
@@ -24,7 +24,7 @@ export const onceSchema = v.strictObject({
   onAbandoned: v.optional(v.picklist(['run', 'refuse']), 'run'),
   timeout: v.optional(duration(1, MAX_TIMER_MS), '30s'),
   maxResultBytes: v.optional(wholeNumber(0, 64 * MIB), MIB),
-  classes: v.optional(v.custom<NonNullable<OnceOptions['classes']>>(Array.isArray, 'must be an array'), []),
+  classes: v.optional(v.array(classOptionSchema), []),
 });
 
 export const runSchema = v.strictObject({ fingerprint: v.optional(v.unknown()), wait: v.optional(v.boolean(), true) });

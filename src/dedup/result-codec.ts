@@ -5,10 +5,10 @@ import type { Ledger } from './ledger.js';
 /** Turns results into bytes and back. A result that fails either way is still the result of a finished run. */
 export class ResultCodec {
   readonly #ledger: Ledger;
-  readonly #values: ValueCodec;
+  readonly #values: ValueCodec<unknown>;
   readonly #maxBytes: number;
 
-  constructor(ledger: Ledger, values: ValueCodec, maxBytes: number) {
+  constructor(ledger: Ledger, values: ValueCodec<unknown>, maxBytes: number) {
     this.#ledger = ledger;
     this.#values = values;
     this.#maxBytes = maxBytes;

@@ -52,11 +52,13 @@ export class RunLedger<T> implements Once<T> {
   async #runOrReplay<R>(attempt: Attempt, work: Work<R>, wait: boolean): Promise<R> {
     const deadline = now() + this.#policy.timeout;
     const lease = new AbortController();
+    let runsElsewhere = false;
     for (let round = 0; ; round++) {
-      const stored = this.#running.get(attempt.id) ?? (await this.#begin(attempt, lease));
+      const stored: RunRecord | undefined =
+        this.#running.get(attempt.id) ?? (await this.#begin(attempt, lease, runsElsewhere));
       // Asked again, with no await before the run registers: in an outage the store keeps nobody out.
       const local = this.#running.get(attempt.id);
-      let record = stored ?? local;
+      let record: RunRecord | undefined = stored ?? local;
       if (!record) return this.#execute(attempt, work, lease.signal);
       if (!stored) void this.#store.free(attempt);
 
@@ -70,13 +72,14 @@ export class RunLedger<T> implements Once<T> {
       if (record.state === 'running') {
         if (!wait) throw this.#error('IN_FLIGHT', 'the first call with this key is still running');
         const mine = local?.fingerprint === record.fingerprint ? local : undefined;
+        runsElsewhere = !mine;
         record = await this.#before(deadline, mine?.ended ?? this.#store.changed(attempt.id).then(() => undefined));
       }
       if (record?.state === 'done') return this.#results.decode(record.result) as R;
     }
   }
 
-  async #begin(attempt: Attempt, lease: AbortController): Promise<RunRecord | undefined> {
+  async #begin(attempt: Attempt, lease: AbortController, runsElsewhere: boolean): Promise<RunRecord | undefined> {
     try {
       return await this.#store.begin(attempt, () => {
         const lost = this.#error('ABANDONED', 'a run lost its lease and another took over, so the work may run twice');
@@ -85,6 +88,8 @@ export class RunLedger<T> implements Once<T> {
       });
     } catch (error) {
       this.#ledger.tolerate(error);
+      // Going ahead would be a known repeat, not the risk of one.
+      if (runsElsewhere) throw error;
       return undefined;
     }
   }

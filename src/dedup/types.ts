@@ -1,4 +1,4 @@
-import type { ValueCodec } from '../codec/value-codec.js';
+import type { ClassOption } from '../codec/class-registry.js';
 import type { Key } from '../common/keys.js';
 import type { Duration } from '../common/options.js';
 
@@ -33,7 +33,7 @@ export interface OnceOptions extends LedgerOptions {
   /** A larger result is returned and counts as done, but repeats reject with `RESULT_NOT_KEPT`. 1 MiB by default. */
   maxResultBytes?: number;
   /** The classes that results hold. */
-  classes?: ConstructorParameters<typeof ValueCodec>[1]['classes'];
+  classes?: readonly ClassOption[];
 }
 
 /** One of the numbered events of an id. */

@@ -59,12 +59,11 @@ export class RedisClaims implements ClaimStore {
 
   // Sent once at most, and only while the claim must still stand: a second release could free somebody else's claim.
   #undo(release: Operation, claimedAt: number): void {
-    const { link, retries } = this.#context;
-    const job = async (): Promise<boolean> => {
-      if (link.isDown) return false;
-      await this.#batcher.add(release).catch((error) => this.#context.events.report(error));
+    const { retries, events } = this.#context;
+    const attempt = async (): Promise<boolean> => {
+      await this.#batcher.add(release).catch((error) => events.report(error));
       return true;
     };
-    void retries.run(job, { until: claimedAt + this.#window / 2 });
+    void retries.run({ attempt, until: claimedAt + this.#window / 2 });
   }
 }

@@ -42,7 +42,10 @@ export class RedisRuns implements RunStore {
         result: result ?? undefined,
       };
     }
-    const renewal = setInterval(() => this.#renew(attempt), this.#policy.lease / RENEWALS_PER_LEASE).unref();
+    const renewal = setInterval(
+      () => void this.#renew(attempt).catch(ignore),
+      this.#policy.lease / RENEWALS_PER_LEASE,
+    ).unref();
     this.#leases.set(attempt, { renewal, onLost });
     return undefined;
   }
@@ -51,19 +54,19 @@ export class RedisRuns implements RunStore {
     const { id, token, fingerprint } = attempt;
     const { link, retries } = this.#context;
     const { window } = this.#policy;
-    let result = given;
+    // In a long outage, that the work is done matters more than what it gave.
+    const result = link.isDown && !retries.hasRoomFor(given?.length ?? 0) ? undefined : given;
+    const args = [token, fingerprint, window, ...(result ? [result] : [])];
     this.#unrecorded.set(id, { state: 'done', fingerprint, result });
-    const job = (): Promise<boolean> =>
-      this.#write(COMPLETE, attempt, [token, fingerprint, window, ...(result ? [result] : [])]);
-    if (link.isDown && !retries.hasRoomFor(result?.length ?? 0)) {
-      result = undefined;
-      this.#unrecorded.set(id, { state: 'done', fingerprint });
-    }
-    const onEnd = (): void => {
-      this.#unrecorded.delete(id);
-      this.#endLease(attempt);
-    };
-    return retries.run(job, { until: now() + window, bytes: result?.length, onEnd });
+    return retries.run({
+      attempt: () => this.#write(COMPLETE, attempt, args),
+      until: now() + window,
+      bytes: result?.length,
+      onEnd: () => {
+        this.#unrecorded.delete(id);
+        this.#endLease(attempt);
+      },
+    });
   }
 
   async free(attempt: Attempt): Promise<void> {
@@ -90,21 +93,21 @@ export class RedisRuns implements RunStore {
     }
   }
 
-  #renew(attempt: Attempt): void {
-    this.#context.scripts
-      .run<number>(RENEW, [this.#keyOf(attempt.id)], this.#leaseArguments(attempt))
-      .then((held) => held || this.#lose(attempt), ignore);
+  async #renew(attempt: Attempt): Promise<void> {
+    const held = await this.#context.scripts.run(RENEW, [this.#keyOf(attempt.id)], this.#leaseArguments(attempt));
+    if (!held) this.#lose(attempt);
+    // The work threw meanwhile, and this renewal may have brought the freed record back.
+    else if (!this.#leases.has(attempt)) await this.#free(attempt);
   }
 
   #free(attempt: Attempt): Promise<void> {
-    const job = (): Promise<boolean> => this.#write(FREE, attempt, [attempt.token]);
-    return this.#context.retries.run(job, { until: now() + this.#policy.lease + this.#policy.window });
+    const until = now() + this.#policy.lease + this.#policy.window;
+    return this.#context.retries.run({ attempt: () => this.#write(FREE, attempt, [attempt.token]), until });
   }
 
   /** False if it should be tried again. */
   async #write(script: Script, attempt: Attempt, args: RedisArgument[]): Promise<boolean> {
     const { link, events } = this.#context;
-    if (link.isDown) return false;
     try {
       if (!(await link.run<number>(script, [this.#keyOf(attempt.id)], args))) this.#lose(attempt);
       return true;

@@ -1,77 +1,91 @@
-import { now } from '../../common/clock.js';
+import { now, pause } from '../../common/clock.js';
 import { Deferred } from '../../common/deferred.js';
 import { CachewallError } from '../../common/errors.js';
 import type { WallServices } from '../../common/wall-services.js';
 import { within } from '../../redis/deadline.js';
 import type { RedisLink } from '../../redis/link.js';
 
-const INTERVAL_MS = 250;
+const INTERVAL_MS = 100;
+const JOBS_AT_ONCE = 64;
 const CLOSE_WAITS_MS = 3000;
 const MAX_BYTES = 64 * 2 ** 20;
 const JOB_BYTES = 1024;
 
-interface Terms {
+export interface Job {
+  /** Never rejects. Gives true when it need not be tried again. */
+  attempt(): Promise<boolean>;
   /** When the write stops being worth making, on the monotonic clock. */
-  until: number;
-  /** What the job keeps in memory. */
-  bytes?: number;
-  onEnd?: () => void;
+  readonly until: number;
+  /** The data that the job keeps in memory. */
+  readonly bytes?: number;
+  onEnd?(): void;
 }
 
 /** Writes that could not reach Redis, tried again in the background within a bound on memory. */
 export class Retries {
+  readonly #link: RedisLink;
   readonly #services: WallServices;
-  #nextRound: Deferred<void> | undefined;
-  #timer: NodeJS.Timeout | undefined;
+  readonly #queue: { job: Job; ended: Deferred<void> }[] = [];
   #bytes = 0;
+  #draining = false;
   #closed = false;
 
   constructor(link: RedisLink, services: WallServices) {
+    this.#link = link;
     this.#services = services;
-    link.on('up', this.#startRound);
   }
 
-  /** Whether a job of this size would leave half the room free, for the jobs that carry no data. */
+  /** Whether this much data would leave half the room free, for the jobs that carry none. */
   hasRoomFor(bytes: number): boolean {
     return this.#bytes + bytes <= MAX_BYTES / 2;
   }
 
-  /** Resolves after the first try. `job` never rejects, and gives true when it need not be tried again. */
-  async run(job: () => Promise<boolean>, terms: Terms): Promise<void> {
-    if (now() >= terms.until || (await job())) return terms.onEnd?.();
-    const repeating = this.#repeat(job, terms).finally(terms.onEnd);
+  /** Resolves after the first try. */
+  async run(job: Job): Promise<void> {
+    if (await this.#try(job)) return job.onEnd?.();
+    const bytes = JOB_BYTES + (job.bytes ?? 0);
+    const ended = new Deferred<void>();
+    this.#bytes += bytes;
+    const forgotten = ended.promise.then(() => {
+      this.#bytes -= bytes;
+      job.onEnd?.();
+    });
+    if (this.#closed || this.#bytes > MAX_BYTES) return this.#giveUp(ended);
     // Closing gives it a chance, but does not wait out an outage.
-    void this.#services.tasks.track(within(CLOSE_WAITS_MS, repeating));
+    void this.#services.tasks.track(within(CLOSE_WAITS_MS, forgotten));
+    this.#queue.push({ job, ended });
+    if (!this.#draining) void this.#drain();
   }
 
   close(): void {
     this.#closed = true;
-    this.#startRound();
+    for (const { ended } of this.#queue.splice(0)) this.#giveUp(ended);
   }
 
-  async #repeat(job: () => Promise<boolean>, { until, bytes = 0 }: Terms): Promise<void> {
-    this.#bytes += bytes + JOB_BYTES;
-    try {
-      const fits = this.#bytes <= MAX_BYTES;
-      while (fits && !this.#closed) {
-        await this.#round();
-        if (now() >= until || (await job())) return;
+  // A few at a time, so that the backlog of an outage does not cause the next one.
+  async #drain(): Promise<void> {
+    this.#draining = true;
+    for (let failed = true; this.#queue.length > 0;) {
+      if (failed) await pause(INTERVAL_MS);
+      const turn = this.#queue.splice(0, JOBS_AT_ONCE);
+      const done = await Promise.all(turn.map(({ job }) => this.#try(job)));
+      failed = done.includes(false);
+      for (const [at, entry] of turn.entries()) {
+        if (done[at]) entry.ended.resolve();
+        else if (this.#closed) this.#giveUp(entry.ended);
+        else this.#queue.push(entry);
       }
-      const message = 'A dedup record never reached Redis, so a repeat may run again or be refused';
-      this.#services.events.report(new CachewallError('UNAVAILABLE', message));
-    } finally {
-      this.#bytes -= bytes + JOB_BYTES;
     }
+    this.#draining = false;
   }
 
-  #round(): Promise<void> {
-    if (!this.#nextRound) this.#timer = setTimeout(this.#startRound, INTERVAL_MS).unref();
-    return (this.#nextRound ??= new Deferred()).promise;
+  async #try(job: Job): Promise<boolean> {
+    return now() >= job.until || (!this.#link.isDown && job.attempt());
   }
 
-  readonly #startRound = (): void => {
-    clearTimeout(this.#timer);
-    this.#nextRound?.resolve();
-    this.#nextRound = undefined;
-  };
+  #giveUp(ended: Deferred<void>): void {
+    const message = 'A dedup record never reached Redis, so a repeat may run again or be refused';
+    this.#services.events.report(new CachewallError('UNAVAILABLE', message));
+    ended.resolve();
+  }
 }

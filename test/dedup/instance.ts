@@ -1,0 +1,40 @@
+import { ClassRegistry } from '../../src/codec/class-registry.js';
+import type { CachewallError } from '../../src/common/errors.js';
+import { Events } from '../../src/common/events.js';
+import { Tasks } from '../../src/common/tasks.js';
+import { Tenancy, type TenantSource } from '../../src/common/tenancy.js';
+import { Deduplication } from '../../src/dedup/deduplication.js';
+import type { RedisTarget } from '../../src/redis/client.js';
+import { RedisLink } from '../../src/redis/link.js';
+
+export interface InstanceOptions {
+  redis?: RedisTarget;
+  prefix?: string;
+  timeout?: number;
+  embeddedBytes?: number;
+  tenant?: TenantSource;
+}
+
+/** The dedup part of a wall, wired as a wall wires it. */
+export function createInstance({ redis, prefix = 'p', timeout = 10_000, embeddedBytes, tenant }: InstanceOptions) {
+  const errors: CachewallError[] = [];
+  const services = { events: new Events(console), tasks: new Tasks(), tenancy: new Tenancy(tenant) };
+  services.events.on('error', (error) => errors.push(error));
+  const link = redis ? new RedisLink(redis, { prefix, timeout }) : undefined;
+  const storage = link ? { link } : { embeddedBytes: embeddedBytes ?? 2 ** 26 };
+  const ledgers = new Deduplication(services, new ClassRegistry(), storage);
+  return {
+    ...services,
+    errors,
+    link: link!,
+    dedup: ledgers.dedup.bind(ledgers),
+    once: ledgers.once.bind(ledgers),
+    ready: ledgers.ready.bind(ledgers),
+    stats: ledgers.stats.bind(ledgers),
+    async close() {
+      await services.tasks.drain();
+      ledgers.close();
+      link?.close();
+    },
+  };
+}
