@@ -10,6 +10,7 @@ const layers = [
   ['coherence'],
   ['filter'],
   ['cache', 'dedup'],
+  ['backend'],
   ['collections'],
   ['cachewall.js', 'wall-options.js'],
   ['http', 'ops', 'otel'],
@@ -47,6 +48,8 @@ export default defineConfig(
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+      // Hot paths mix ready values with promises in Promise.all, to spare a promise each.
+      '@typescript-eslint/await-thenable': 'off',
       // A loader's error is passed on as it was thrown, whatever it is.
       '@typescript-eslint/prefer-promise-reject-errors': ['error', { allowThrowingUnknown: true }],
     },

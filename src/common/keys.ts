@@ -25,15 +25,27 @@ export function tenantId(tenant: string, id: string): string {
   return `${TENANT}${tenant.length}:${tenant}${id}`;
 }
 
+/** The id of a key, within the tenant if there is one. */
+export function scopedId(tenant: string | undefined, key: Key): string {
+  return tenant === undefined ? keyId(key) : tenantId(tenant, keyId(key));
+}
+
+export function tenantOf(id: string): string | undefined {
+  return id.startsWith(TENANT) ? id.slice(id.indexOf(':') + 1, tenantEnd(id)) : undefined;
+}
+
 export function withoutTenant(id: string): string {
-  if (!id.startsWith(TENANT)) return id;
-  const colon = id.indexOf(':');
-  return id.slice(colon + 1 + Number(id.slice(1, colon)));
+  return id.startsWith(TENANT) ? id.slice(tenantEnd(id)) : id;
 }
 
 /** Text as one segment of a Redis key: itself if harmless, else a digest. Never holds `:`, braces or globs. */
 export function redisSegment(text: string): string {
   return SAFE_IN_REDIS.test(text) ? text : `#${textDigest(text)}`;
+}
+
+function tenantEnd(id: string): number {
+  const colon = id.indexOf(':');
+  return colon + 1 + Number(id.slice(1, colon));
 }
 
 function textId(text: string): string {

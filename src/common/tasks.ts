@@ -1,15 +1,31 @@
 import { Deferred } from './deferred.js';
 import { CachewallError } from './errors.js';
 
-/** Counts a wall's running work, so that closing can wait for it. */
-export class Tasks {
-  closed = false;
+class Cohort {
   #running = 0;
   #idle: Deferred<void> | undefined;
 
-  track<T>(work: Promise<T>): Promise<T> {
+  add(work: Promise<unknown>): void {
     this.#running++;
     work.then(this.#finish, this.#finish);
+  }
+
+  async finished(): Promise<void> {
+    while (this.#running > 0) await (this.#idle = new Deferred()).promise;
+  }
+
+  readonly #finish = (): void => {
+    if (--this.#running === 0) this.#idle?.resolve();
+  };
+}
+
+/** Counts a wall's running work, so that closing can wait for it. */
+export class Tasks {
+  closed = false;
+  #cohort = new Cohort();
+
+  track<T>(work: Promise<T>): Promise<T> {
+    this.#cohort.add(work);
     return work;
   }
 
@@ -17,15 +33,12 @@ export class Tasks {
     if (this.closed) throw new CachewallError('CLOSED', 'This Cachewall has been closed');
   }
 
-  /** Waits until nothing runs, then refuses new work. Running work may start more until then. */
+  /** Work that was running may still call the wall while it finishes; steady new traffic cannot hold it open. */
   async drain(): Promise<void> {
-    while (this.#running > 0) await (this.#idle ??= new Deferred()).promise;
+    const earlier = this.#cohort;
+    this.#cohort = new Cohort();
+    await earlier.finished();
     this.closed = true;
+    await this.#cohort.finished();
   }
-
-  readonly #finish = (): void => {
-    if (--this.#running > 0) return;
-    this.#idle?.resolve();
-    this.#idle = undefined;
-  };
 }

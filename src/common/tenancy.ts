@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { CachewallError } from './errors.js';
-import { type Key, keyId, type KeyPart, tenantId } from './keys.js';
+import { type Key, keyId, type KeyPart, scopedId } from './keys.js';
 
 export type TenantSource = () => KeyPart | null | undefined;
 
@@ -20,8 +20,7 @@ export class Tenancy {
 
   /** The key's id within the current tenant. */
   idOf(key: Key): string {
-    const tenant = this.current();
-    return tenant === undefined ? keyId(key) : tenantId(tenant, keyId(key));
+    return scopedId(this.current(), key);
   }
 
   run<T>(tenant: KeyPart, work: () => T): T {

@@ -17,7 +17,10 @@ export interface LinkOptions {
 interface LinkEvents {
   /** The breaker opened. */
   down: [CachewallError];
+  /** Connected, for the first time or again. */
   up: [];
+  /** The breaker closed. */
+  recovered: [];
   /** A connection was lost or a master changed, so the newest writes may be gone. */
   disturbed: [];
 }
@@ -52,13 +55,20 @@ export class RedisLink extends EventEmitter<LinkEvents> {
     this.timeout = timeout;
     this.client = openClient(target);
     this.client.on('error', (error: unknown) => this.#trip(error));
-    this.client.on('ready', () => void this.#probe());
-    this.client.on('close', () => this.#onLostConnection());
+    this.client.on('ready', () => {
+      this.client.once('close', () => this.#disturb());
+      void this.#probe();
+    });
+    this.client.on('close', () => this.#trip('the connection was closed'));
     if (isCluster(this.client)) this.#watchMasters(this.client);
   }
 
   get isCluster(): boolean {
     return this.client.isCluster;
+  }
+
+  get isUp(): boolean {
+    return this.#state === 'up';
   }
 
   /** True while the breaker is open: calls fail at once. */
@@ -79,6 +89,13 @@ export class RedisLink extends EventEmitter<LinkEvents> {
 
   masters(): Redis[] {
     return isCluster(this.client) ? this.client.nodes('master') : [this.client];
+  }
+
+  /** The connection to the server that holds a key. */
+  masterOf(key: string): Redis | undefined {
+    if (!isCluster(this.client)) return this.client;
+    const address = this.client.slots[slotOf(key)]?.[0];
+    return this.masters().find((master) => addressOf(master) === address);
   }
 
   /** Sends commands under the deadline and the breaker. */
@@ -151,10 +168,8 @@ export class RedisLink extends EventEmitter<LinkEvents> {
     return this.#failure;
   }
 
-  #onLostConnection(): void {
-    if (this.#state === 'closed') return;
-    this.#trip('the connection was closed');
-    this.emit('disturbed');
+  #disturb(): void {
+    if (this.#state !== 'closed') this.emit('disturbed');
   }
 
   async #probe(): Promise<void> {
@@ -182,22 +197,23 @@ export class RedisLink extends EventEmitter<LinkEvents> {
 
   #recover(): void {
     if (this.#state === 'closed') return;
+    const wasDown = this.isDown;
     this.#state = 'up';
     clearInterval(this.#probeTimer);
     this.#firstAnswer.resolve();
     this.emit('up');
+    if (wasDown) this.emit('recovered');
   }
 
   #watchMasters(cluster: Cluster): void {
     let known: string | undefined;
     cluster.on('refresh', () => {
-      const masters = this.masters().map(({ options }) => `${options.host}:${options.port}`);
-      const current = masters.sort().join();
-      if (known !== undefined && known !== current) this.emit('disturbed');
+      const current = this.masters().map(addressOf).sort().join();
+      if (known !== undefined && known !== current) this.#disturb();
       known = current;
     });
     cluster.on('-node', (node: Redis) => {
-      if (this.#state === 'up' && !node.options.readOnly) this.emit('disturbed');
+      if (this.#state === 'up' && !node.options.readOnly) this.#disturb();
     });
   }
 }
@@ -205,4 +221,8 @@ export class RedisLink extends EventEmitter<LinkEvents> {
 /** A healthy server's quick "no", such as OOM or NOPERM, which is no reason to open the breaker. */
 function isRefusal(error: unknown): boolean {
   return (error as Error).name === 'ReplyError' && !SERVER_IS_DOWN.test(messageOf(error));
+}
+
+function addressOf({ options }: Redis): string {
+  return `${options.host}:${options.port}`;
 }

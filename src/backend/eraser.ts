@@ -1,0 +1,44 @@
+import { EntryKeys } from '../cache/entry-keys.js';
+import type { RedisEntries } from '../cache/redis-entries.js';
+import type { Eviction } from '../coherence/eviction.js';
+import { RedisFilterStore } from '../filter/redis-store.js';
+import type { RedisLink } from '../redis/link.js';
+
+/** Carries evictions out on the entries and filters in Redis, for any cache, whether or not this wall declares it. */
+export class Eraser {
+  readonly #link: RedisLink;
+  readonly #entries: RedisEntries;
+  readonly #filters = new Map<string, RedisFilterStore>();
+
+  constructor(link: RedisLink, entries: RedisEntries) {
+    this.#link = link;
+    this.#entries = entries;
+  }
+
+  erase(evictions: readonly Eviction[]): Promise<unknown> {
+    return Promise.all(evictions.flatMap((eviction) => this.#stepsOf(eviction)));
+  }
+
+  filterOf(cache: string): RedisFilterStore {
+    const filter = this.#filters.get(cache) ?? new RedisFilterStore(this.#link, cache);
+    this.#filters.set(cache, filter);
+    return filter;
+  }
+
+  #stepsOf(eviction: Eviction): Promise<unknown>[] {
+    switch (eviction[0]) {
+      case 'key': {
+        const [, cache, id] = eviction;
+        return [this.#entries.erase(new EntryKeys(this.#link.prefix, cache).keyOf(id)), this.filterOf(cache).add(id)];
+      }
+      case 'set':
+      case 'put':
+      case 'admit':
+        return [this.filterOf(eviction[1]).add(eviction[2])];
+      case 'unfilter':
+        return [this.filterOf(eviction[1]).drop()];
+      default:
+        return [];
+    }
+  }
+}

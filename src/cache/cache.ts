@@ -1,0 +1,175 @@
+import * as v from 'valibot';
+import { cacheGroup } from '../coherence/groups.js';
+import { now } from '../common/clock.js';
+import { CachewallError } from '../common/errors.js';
+import { type Key, keyId, scopedId } from '../common/keys.js';
+import { duration, parseOptions } from '../common/options.js';
+import { type FilterHost, FilterKeeper } from '../filter/keeper.js';
+import { type FilterOptions, filterSchema } from '../filter/options.js';
+import { Entry } from './entry.js';
+import { tagsSchema } from './options.js';
+import type { CacheParts } from './parts.js';
+import { type Answer, ReadPath, type Request } from './read-path.js';
+import { Absence } from './results.js';
+import { assertFunction, manySource, readOptionsSchema, singleSource } from './sources.js';
+import type { Transactions } from './transactions.js';
+import type { Source } from './trip.js';
+import type { Cache, CacheStats, Loader, ManyLoader, ReadOptions, SetOptions } from './types.js';
+import { WritePath } from './write-path.js';
+
+const setSchema = v.strictObject({ ttl: v.optional(duration()), tags: v.optional(tagsSchema) });
+const clearSchema = v.strictObject({ allTenants: v.optional(v.boolean()) });
+
+type Result<T> = T | null | undefined;
+
+/** A cache's public face: checks what callers give, and hands it to the read and write paths. */
+export class GuardedCache<T> implements Cache<T> {
+  readonly name: string;
+  readonly #parts: CacheParts;
+  readonly #host: FilterHost;
+  readonly #transactions: Transactions;
+  readonly #reads: ReadPath;
+  readonly #writes: WritePath;
+  readonly #isPerTenant: boolean;
+  #keeper: FilterKeeper | undefined;
+
+  constructor(parts: CacheParts, host: FilterHost, transactions: Transactions) {
+    const { name, settings } = parts.space;
+    this.name = name;
+    this.#parts = parts;
+    this.#host = host;
+    this.#transactions = transactions;
+    this.#reads = new ReadPath(parts);
+    this.#writes = new WritePath(parts, transactions);
+    this.#isPerTenant = settings.tenant;
+    if (settings.filter) this.useFilter(settings.filter);
+  }
+
+  get hasFilter(): boolean {
+    return this.#keeper !== undefined;
+  }
+
+  get keeper(): FilterKeeper | undefined {
+    return this.#keeper;
+  }
+
+  async getOrLoad(key: Key, loader: Loader<T>, options?: ReadOptions<T>): Promise<Result<T>> {
+    const id = this.#idOf(key);
+    const entry = this.#atHand(id);
+    if (entry !== undefined) return valueOf(entry, options);
+    const answers = await this.#read([{ id, key }], singleSource(loader, this.#checked(options)));
+    return valueOf(answers[0]!, options);
+  }
+
+  async getManyOrLoad<K extends Key>(
+    keys: readonly K[],
+    loader: ManyLoader<T, K>,
+    options?: ReadOptions<T>,
+  ): Promise<Result<T>[]> {
+    if (!Array.isArray(keys)) throw new CachewallError('INVALID_ARGUMENT', 'getManyOrLoad needs an array of keys');
+    const tenant = this.#tenant();
+    const requests = Array.from(keys, (key: Key) => ({ id: scopedId(tenant, key), key }));
+    const answers = await this.#read(requests, manySource(loader, this.#checked(options)));
+    return answers.map((answer) => valueOf(answer, options));
+  }
+
+  async get(key: Key): Promise<Result<T>> {
+    const id = this.#idOf(key);
+    const entry = this.#transactions.isInside ? undefined : await this.#reads.find(id);
+    return entry && valueOf<T>(entry, undefined);
+  }
+
+  peek(key: Key, options?: ReadOptions<T>): Result<T> {
+    const entry = this.#atHand(this.#idOf(key));
+    return entry && valueOf(entry, options);
+  }
+
+  async set(key: Key, value: Result<T>, options?: SetOptions): Promise<boolean> {
+    const { space } = this.#parts;
+    const { ttl, tags } = options === undefined ? {} : parseOptions(setSchema, options, `${space.label}: set`);
+    return this.#writes.set(space.placeOf(this.#idOf(key), key, tags), value, ttl);
+  }
+
+  async put<R extends Result<T>>(write: () => R | PromiseLike<R>, keyOf: (result: R) => Key): Promise<R> {
+    const { space, coherence } = this.#parts;
+    assertFunction(write, 'The write');
+    assertFunction(keyOf, 'The key');
+    const tenant = this.#tenant();
+    if (now() >= coherence.trustedUntil) await coherence.settle();
+    const startedAt = coherence.history.tick;
+    const result = await write();
+    const key = keyOf(result);
+    await this.#writes.put(space.placeOf(scopedId(tenant, key), key, undefined), result, startedAt);
+    return result;
+  }
+
+  async evict(key: Key): Promise<boolean> {
+    return this.#writes.evict(this.#idOf(key));
+  }
+
+  async clear(options: { allTenants?: boolean } = {}): Promise<boolean> {
+    const { segment, label } = this.#parts.space;
+    const { allTenants } = parseOptions(clearSchema, options, `${label}: clear`);
+    return this.#transactions.evict([['group', cacheGroup(segment, allTenants ? undefined : this.#tenant())]]);
+  }
+
+  async admit(...keys: Key[]): Promise<boolean> {
+    return this.#transactions.evict(keys.map((key) => ['admit', this.#parts.space.segment, keyId(key)]));
+  }
+
+  async mightExist(key: Key): Promise<boolean> {
+    const id = keyId(key);
+    const { coherence, meter } = this.#parts;
+    const filter = this.#keeper?.filter;
+    if (!filter || this.#transactions.isInside) return true;
+    if (now() >= coherence.trustedUntil) await coherence.settle();
+    const mightExist = filter.isMirrored ? !filter.rejects(id) : (await filter.lookUp([id]))(0);
+    if (!mightExist) meter.count('filterRejection');
+    return mightExist;
+  }
+
+  useFilter(options: FilterOptions): void {
+    const { label } = this.#parts.space;
+    if (this.#keeper) throw new CachewallError('INVALID_OPTION', `${label} already has a filter`);
+    this.#keeper = new FilterKeeper(this.name, parseOptions(filterSchema, options, `${label}: its filter`), this.#host);
+    this.#reads.useFilter(this.#keeper.filter);
+  }
+
+  async rebuildFilter(): Promise<void> {
+    if (!this.#keeper)
+      throw new CachewallError('INVALID_ARGUMENT', `${this.#parts.space.label} has no filter to rebuild`);
+    await this.#keeper.rebuild();
+  }
+
+  stats(): CacheStats {
+    return { ...this.#parts.meter.counts, ...(this.#keeper && { filter: this.#keeper.stats() }) };
+  }
+
+  #idOf(key: Key): string {
+    return scopedId(this.#tenant(), key);
+  }
+
+  #tenant(): string | undefined {
+    return this.#isPerTenant ? this.#host.tenancy.current() : undefined;
+  }
+
+  #atHand(id: string): Entry | undefined {
+    return this.#transactions.isInside ? undefined : this.#reads.atHand(id);
+  }
+
+  #checked(options: ReadOptions<T> | undefined): ReadOptions<T> | undefined {
+    if (options !== undefined) parseOptions(readOptionsSchema, options, `${this.#parts.space.label}: a read`);
+    return options;
+  }
+
+  #read(requests: Request[], source: Source): Promise<Answer[]> {
+    return this.#transactions.isInside ? this.#reads.bypass(requests, source) : this.#reads.read(requests, source);
+  }
+}
+
+function valueOf<T>(answer: Answer, options: ReadOptions<T> | undefined): Result<T> {
+  const isEntry = answer instanceof Entry;
+  const result = isEntry ? answer.snapshot.read() : answer.value;
+  if (isEntry ? answer.kind !== 'explained' : !(result instanceof Absence)) return result as Result<T>;
+  return options?.absent ? options.absent(isEntry ? result : (result as Absence).reason) : null;
+}

@@ -1,0 +1,95 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { ClassRegistry } from '../codec/class-registry.js';
+import { CachewallError, quote } from '../common/errors.js';
+import { nameSchema, parseOptions } from '../common/options.js';
+import type { FilterHost, FilterKeeper } from '../filter/keeper.js';
+import { GuardedCache } from './cache.js';
+import { Flights } from './flights.js';
+import { LoadStack } from './load-stack.js';
+import { LocalMemory, LocalTier } from './local-tier.js';
+import { CacheMeter } from './meter.js';
+import { type CacheDefaults, type CacheOptions, type CacheSettings, parseCacheOptions } from './options.js';
+import { OriginLimit } from './origin-limit.js';
+import { CacheSpace } from './space.js';
+import type { SharedStore } from './store.js';
+import { Transactions } from './transactions.js';
+import type { CacheStats } from './types.js';
+
+export interface CacheHost extends FilterHost {
+  /** Then the local tier is the only one, and `local: false` does not apply. */
+  readonly isEmbedded: boolean;
+  storeFor(space: CacheSpace, local: LocalTier): SharedStore;
+}
+
+export interface CachesSettings {
+  readonly defaults: CacheDefaults;
+  readonly localBytes: number;
+  readonly outageTtl: number;
+}
+
+/** A wall's caches by name, and what they share. */
+export class Caches {
+  readonly transactions: Transactions;
+  readonly memory: LocalMemory;
+  readonly #declared = new Map<string, { cache: GuardedCache<unknown>; settings: CacheSettings<unknown> }>();
+  readonly #loads = new LoadStack();
+  readonly #host: CacheHost;
+  readonly #classes: ClassRegistry;
+  readonly #settings: CachesSettings;
+
+  constructor(host: CacheHost, classes: ClassRegistry, settings: CachesSettings) {
+    this.#host = host;
+    this.#classes = classes;
+    this.#settings = settings;
+    this.transactions = new Transactions(host.coherence, host.tasks);
+    this.memory = new LocalMemory(settings.localBytes, host.coherence.history);
+  }
+
+  /** Without options, the cache as it was first declared. */
+  declare<T>(name: string, options: CacheOptions<T> | undefined): GuardedCache<T> {
+    const declared = this.#declared.get(name);
+    if (declared && options === undefined) return declared.cache as GuardedCache<T>;
+    const owner = `cache ${quote(parseOptions(nameSchema, name, 'The name of a cache'))}`;
+    const settings = parseCacheOptions(
+      options === undefined ? {} : options,
+      this.#settings.defaults,
+      owner,
+    ) as CacheSettings<unknown>;
+    if (declared && !isDeepStrictEqual(declared.settings, settings)) {
+      const fix = 'Declare it once, and get it elsewhere with wall.cache(name)';
+      throw new CachewallError('INVALID_OPTION', `${owner} is already declared with other options. ${fix}`);
+    }
+    const cache = declared?.cache ?? this.#create(name, settings);
+    this.#declared.set(name, { cache, settings });
+    return cache as GuardedCache<T>;
+  }
+
+  filters(): FilterKeeper[] {
+    return [...this.#declared.values()].flatMap(({ cache }) => cache.keeper ?? []);
+  }
+
+  stats(): Record<string, CacheStats> {
+    return Object.fromEntries([...this.#declared].map(([name, { cache }]) => [name, cache.stats()]));
+  }
+
+  #create(name: string, settings: CacheSettings<unknown>): GuardedCache<unknown> {
+    const { coherence, events, tasks, isEmbedded } = this.#host;
+    tasks.assertOpen();
+    const space = new CacheSpace(name, settings, this.#classes, coherence.history, events);
+    const local = new LocalTier(space.segment, this.memory, coherence.history);
+    const parts = {
+      space,
+      local,
+      keepsLocal: settings.local || isEmbedded,
+      store: this.#host.storeFor(space, local),
+      flights: new Flights(space, coherence.history),
+      limit: new OriginLimit(settings, space.label),
+      meter: new CacheMeter(name, events),
+      coherence,
+      loads: this.#loads,
+      tasks,
+      outageTtl: this.#settings.outageTtl,
+    };
+    return new GuardedCache(parts, this.#host, this.transactions);
+  }
+}

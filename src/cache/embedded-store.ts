@@ -1,0 +1,47 @@
+import { ignore } from '../common/deferred.js';
+import type { Entry } from './entry.js';
+import type { LocalTier } from './local-tier.js';
+import type { CacheSpace } from './space.js';
+import type { Claim, ClaimRequest, Commit, SharedStore } from './store.js';
+
+/** Encoded values are never this many times larger than they are in memory, so smaller ones need no measuring. */
+const MOST_EXPANSION = 4;
+
+/** Nothing is shared: the local tier stands alone, and single flight is the only lock that is needed. */
+export class EmbeddedStore implements SharedStore {
+  readonly #space: CacheSpace;
+  readonly #local: LocalTier;
+  readonly #claim: Claim = { entry: undefined, turn: { commit: (entry) => this.#commit(entry), end: ignore } };
+
+  constructor(space: CacheSpace, local: LocalTier) {
+    this.#space = space;
+    this.#local = local;
+  }
+
+  read(): Promise<undefined[]> {
+    return Promise.resolve([]);
+  }
+
+  claim(requests: readonly ClaimRequest[]): Promise<Claim[]> {
+    return Promise.resolve(requests.map(() => this.#claim));
+  }
+
+  overwrite(id: string, entry: Entry): Promise<void> {
+    try {
+      this.#assertFits(entry);
+      this.#local.set(id, entry);
+    } catch (error) {
+      this.#space.report('a value was not stored', error);
+    }
+    return Promise.resolve();
+  }
+
+  #commit(entry: Entry): Promise<Commit> {
+    this.#assertFits(entry);
+    return Promise.resolve('stored');
+  }
+
+  #assertFits({ snapshot }: Entry): void {
+    if (snapshot.heapBytes * MOST_EXPANSION > this.#space.settings.maxValueBytes) this.#space.payloadOf(snapshot);
+  }
+}

@@ -1,0 +1,57 @@
+import type { EntryKind } from '../codec/entry.js';
+import type { Snapshot } from '../codec/value-codec.js';
+
+/** A cached result in this process. Its times are on the monotonic clock. */
+export class Entry {
+  readonly kind: EntryKind;
+  readonly snapshot: Snapshot<unknown>;
+  /** Its cache's group first. */
+  readonly groups: readonly string[];
+  readonly softAt: number;
+  readonly expiresAt: number;
+  /** Until when it may stand in for a load that fails. */
+  readonly keptUntil: number;
+  /** The tick of the eviction history up to which it is known not to have been evicted. */
+  checkedAt: number;
+
+  constructor(
+    kind: EntryKind,
+    snapshot: Snapshot<unknown>,
+    groups: readonly string[],
+    { softAt, expiresAt, keptUntil }: Lifetime,
+    checkedAt: number,
+  ) {
+    this.kind = kind;
+    this.snapshot = snapshot;
+    this.groups = groups;
+    this.softAt = softAt;
+    this.expiresAt = expiresAt;
+    this.keptUntil = keptUntil;
+    this.checkedAt = checkedAt;
+  }
+
+  /** The same entry, gone by the given time and not refreshed for reaching it. */
+  endingBy(time: number): Entry {
+    const lifetime = {
+      softAt: Math.min(this.softAt, time),
+      expiresAt: Math.min(this.expiresAt, time),
+      keptUntil: Math.min(this.keptUntil, time),
+    };
+    return new Entry(this.kind, this.snapshot, this.groups, lifetime, this.checkedAt);
+  }
+}
+
+export interface Lifetime {
+  readonly softAt: number;
+  readonly expiresAt: number;
+  readonly keptUntil: number;
+}
+
+/** The answer for an id that the filter rejects. */
+export const REJECTED = new Entry(
+  'explained',
+  { heapBytes: 0, read: () => undefined },
+  [],
+  { softAt: Infinity, expiresAt: Infinity, keptUntil: Infinity },
+  Infinity,
+);

@@ -1,0 +1,135 @@
+import { now } from '../common/clock.js';
+import { CachewallError } from '../common/errors.js';
+import type { BloomFilter } from '../filter/filter.js';
+import { type Entry, REJECTED } from './entry.js';
+import type { Flight } from './flight.js';
+import { Origin } from './origin.js';
+import type { Slot } from './origin-limit.js';
+import type { CacheParts } from './parts.js';
+import type { Claim, Ending } from './store.js';
+import type { Trip } from './trip.js';
+
+/** After this many failed turns, waiters stop queueing for the lock and each process tries for itself. */
+const FAILURES_BEFORE_LOADING_ALONE = 2;
+
+/** The read path beyond this process: filter → shared tier → origin limit → lock → loader. It lands every flight. */
+export class Fetcher {
+  filter: BloomFilter | undefined;
+  readonly #parts: CacheParts;
+  readonly #origin: Origin;
+
+  constructor(parts: CacheParts) {
+    this.#parts = parts;
+    this.#origin = new Origin(parts);
+  }
+
+  async fetch(trip: Trip): Promise<void> {
+    const { store, meter } = this.#parts;
+    let pending = trip.flights;
+    if (this.filter && !this.filter.isMirrored && !trip.isRefresh)
+      pending = await this.#rejectUnknown(this.filter, pending);
+
+    pending = this.#landHits(trip, pending, await store.read(pending.map(idOf)));
+    if (pending.length === 0) return;
+    if (!trip.isRefresh) pending.forEach(() => meter.count('miss'));
+
+    const slots: Slot[] = [];
+    const deadline = setTimeout(() => this.#timeOut(trip, slots), this.#parts.space.settings.timeout);
+    try {
+      while ((pending = await this.#takeTurns(trip, pending, slots)).length > 0) {
+        pending = this.#landHits(trip, pending, await store.read(pending.map(idOf)));
+      }
+    } catch (error) {
+      this.#origin.fail(pending, error);
+    }
+    for (const flight of trip.flights) if (!flight.hasLanded) await flight.promise;
+    clearTimeout(deadline);
+  }
+
+  async #rejectUnknown(filter: BloomFilter, flights: Flight[]): Promise<Flight[]> {
+    const mightExist = await filter.lookUp(flights.map(idOf));
+    return flights.filter((flight, at) => {
+      if (mightExist(at)) return true;
+      this.#parts.meter.count('filterRejection');
+      this.#parts.flights.land(flight, REJECTED);
+    });
+  }
+
+  /** Gives the flights that are still in the air. */
+  #landHits(trip: Trip, flights: Flight[], entries: (Entry | undefined)[]): Flight[] {
+    return flights.filter((flight, at) => !this.#landHit(trip, flight, entries[at]));
+  }
+
+  #landHit(trip: Trip, flight: Flight, entry: Entry | undefined): boolean {
+    const { space, local, keepsLocal, meter, flights } = this.#parts;
+    if (flight.hasLanded) return true;
+    if (!entry || !space.isCurrent(flight.id, entry)) return false;
+    const time = now();
+    if (time >= (trip.isRefresh ? entry.softAt : entry.expiresAt)) {
+      flight.previous = entry;
+      return false;
+    }
+    if (keepsLocal) local.set(flight.id, entry);
+    if (!trip.isRefresh) meter.hit('redis', entry, time);
+    flights.land(flight, entry);
+    return true;
+  }
+
+  /** Starts one load for the keys whose lock it gets. Gives the others, once it is worth looking at them again. */
+  async #takeTurns(trip: Trip, pending: Flight[], slots: Slot[]): Promise<Flight[]> {
+    if (pending.length === 0) return pending;
+    const { limit, store, flights } = this.#parts;
+    const slot = limit.tryAcquire(trip.isNested) ?? (trip.isRefresh ? undefined : await limit.enqueue(trip));
+    const claims = slot ? await store.claim(pending) : [];
+
+    const mine: Flight[] = [];
+    const busy: Flight[] = [];
+    const wakes: Promise<void>[] = [];
+    pending.forEach((flight, at) => {
+      const { entry, turn, wake }: Claim = claims[at] ?? { entry: undefined };
+      if (this.#landHit(trip, flight, entry)) {
+        turn?.end('done');
+      } else if (turn) {
+        flights.beginLoad(flight, turn);
+        mine.push(flight);
+      } else if (wake && !trip.isRefresh) {
+        busy.push(flight);
+        wakes.push(this.#waitForHolder(flight, wake));
+      } else {
+        flights.land(flight, undefined);
+      }
+    });
+
+    // No slot is held while waiting for a lock, or two instances could wait for each other.
+    if (slot && mine.length > 0) {
+      slots.push(slot);
+      void this.#origin.load(trip, mine, slot);
+    } else {
+      slot?.release();
+    }
+    if (wakes.length > 0) await Promise.all(wakes);
+    return busy;
+  }
+
+  async #waitForHolder(flight: Flight, wake: Promise<Ending | undefined>): Promise<void> {
+    if (!flight.hasWaited) this.#parts.meter.count('lockWait');
+    flight.hasWaited = true;
+    const ending = await wake;
+    if (ending === 'failed') flight.failuresSeen++;
+    if (ending === 'unshared' || flight.failuresSeen >= FAILURES_BEFORE_LOADING_ALONE) flight.locks = false;
+  }
+
+  #timeOut(trip: Trip, slots: Slot[]): void {
+    const { label, settings } = this.#parts.space;
+    const error = new CachewallError('TIMEOUT', `${label}: no value within ${settings.timeout} ms (timeout)`);
+    this.#parts.limit.withdraw(trip);
+    this.#origin.fail(trip.flights, error);
+    trip.context.abort(error);
+    // A loader that ignores its signal still weighs on the origin, but one that never returns must not keep its slot.
+    setTimeout(() => slots.forEach((slot) => slot.release()), settings.timeout).unref();
+  }
+}
+
+function idOf({ id }: Flight): string {
+  return id;
+}

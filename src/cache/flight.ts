@@ -1,0 +1,39 @@
+import { Deferred } from '../common/deferred.js';
+import type { Entry } from './entry.js';
+import type { Applicant } from './origin-limit.js';
+import type { Uncached } from './results.js';
+import type { Place } from './space.js';
+import type { ClaimRequest, Turn } from './store.js';
+
+export class Failure {
+  readonly error: unknown;
+
+  constructor(error: unknown) {
+    this.error = error;
+  }
+}
+
+/** Undefined when a refresh was left to another instance, or to a quieter time. */
+export type Outcome = Entry | Uncached<unknown> | Failure | undefined;
+
+/** One key's trip to the shared tier and, if need be, the origin. Calls for the key share it. It never rejects. */
+export class Flight extends Deferred<Outcome> implements ClaimRequest {
+  readonly id: string;
+  readonly place: Place;
+  /** The entry that it replaces: served meanwhile if it has not expired, and on failure while it is kept. */
+  previous: Entry | undefined;
+  /** Set from the moment that the loader is called. */
+  load: { readonly turn: Turn; readonly checkedAt: number; readonly groups: readonly string[] } | undefined;
+  trip: Applicant | undefined;
+  locks = true;
+  failuresSeen = 0;
+  hasWaited = false;
+  hasLanded = false;
+
+  constructor(place: Place, previous: Entry | undefined) {
+    super();
+    this.id = place.id;
+    this.place = place;
+    this.previous = previous;
+  }
+}

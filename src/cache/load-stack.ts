@@ -1,0 +1,51 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { setTimeout } from 'node:timers';
+import type { Slot } from './origin-limit.js';
+
+const IDLE_MS = 100;
+
+/** A running call of a loader. */
+export interface LoadFrame {
+  readonly cache: object;
+  readonly ids: ReadonlySet<string>;
+  readonly slot: Slot;
+  readonly parent: LoadFrame | undefined;
+  isOver: boolean;
+}
+
+/** Knows which loads the running code is inside. */
+export class LoadStack {
+  readonly #frames = new AsyncLocalStorage<LoadFrame>();
+  #running = 0;
+  #idleCheck: NodeJS.Timeout | undefined;
+
+  get current(): LoadFrame | undefined {
+    const frame = this.#running > 0 ? this.#frames.getStore() : undefined;
+    return frame?.isOver ? undefined : frame;
+  }
+
+  async run<R>(frame: LoadFrame, load: () => R | Promise<R>): Promise<R> {
+    this.#running++;
+    try {
+      return await this.#frames.run(frame, load);
+    } finally {
+      frame.isOver = true;
+      this.#running--;
+      if (!this.#idleCheck) this.#idleCheck = setTimeout(this.#restIfIdle, IDLE_MS).unref();
+    }
+  }
+
+  // Before Node 24 an AsyncLocalStorage in use slows every promise in the process.
+  readonly #restIfIdle = (): void => {
+    this.#idleCheck = undefined;
+    if (this.#running === 0) this.#frames.disable();
+  };
+}
+
+export function isLoading(frame: LoadFrame | undefined, cache: object, id: string): boolean {
+  return (
+    frame !== undefined &&
+    !frame.isOver &&
+    ((frame.cache === cache && frame.ids.has(id)) || isLoading(frame.parent, cache, id))
+  );
+}

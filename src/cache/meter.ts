@@ -1,0 +1,78 @@
+import type { Events } from '../common/events.js';
+import type { Entry } from './entry.js';
+
+export interface CacheCounts {
+  localHits: number;
+  redisHits: number;
+  /** Hits, on either tier, past soft expiry. */
+  softExpiredHits: number;
+  /** Hits, on either tier, on a cached absent result. */
+  absentHits: number;
+  /** Look-ups that found nothing on any tier. */
+  misses: number;
+  /** Calls that shared another call's look-up or load. */
+  joined: number;
+  filterRejections: number;
+  /** Calls of a loader. */
+  loads: number;
+  failedLoads: number;
+  /** The time of all loads together. */
+  loadMs: number;
+  lockWaits: number;
+  /** Results that were not stored because an eviction overtook their load. */
+  refusedWrites: number;
+}
+
+const COUNT_OF = {
+  miss: 'misses',
+  filterRejection: 'filterRejections',
+  lockWait: 'lockWaits',
+  refusedWrite: 'refusedWrites',
+} as const;
+
+/** Counts what one cache does, and tells listeners if there are any. */
+export class CacheMeter {
+  readonly counts: CacheCounts = {
+    localHits: 0,
+    redisHits: 0,
+    softExpiredHits: 0,
+    absentHits: 0,
+    misses: 0,
+    joined: 0,
+    filterRejections: 0,
+    loads: 0,
+    failedLoads: 0,
+    loadMs: 0,
+    lockWaits: 0,
+    refusedWrites: 0,
+  };
+  readonly #cache: string;
+  readonly #events: Events;
+
+  constructor(cache: string, events: Events) {
+    this.#cache = cache;
+    this.#events = events;
+  }
+
+  hit(tier: 'local' | 'redis', entry: Entry, time: number): void {
+    const softExpired = time >= entry.softAt;
+    const absent = entry.kind !== 'value';
+    if (tier === 'local') this.counts.localHits++;
+    else this.counts.redisHits++;
+    if (softExpired) this.counts.softExpiredHits++;
+    if (absent) this.counts.absentHits++;
+    if (this.#events.watched) this.#events.emit('hit', { cache: this.#cache, tier, softExpired, absent });
+  }
+
+  load(keys: number, ms: number, failed: boolean): void {
+    this.counts.loads++;
+    this.counts.loadMs += ms;
+    if (failed) this.counts.failedLoads++;
+    if (this.#events.watched) this.#events.emit('load', { cache: this.#cache, keys, ms, failed });
+  }
+
+  count(event: keyof typeof COUNT_OF): void {
+    this.counts[COUNT_OF[event]]++;
+    if (this.#events.watched) this.#events.emit(event, { cache: this.#cache });
+  }
+}

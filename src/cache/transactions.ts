@@ -1,0 +1,60 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import type { Coherence } from '../coherence/coherence.js';
+import type { Eviction } from '../coherence/eviction.js';
+import type { Tasks } from '../common/tasks.js';
+
+interface Transaction {
+  readonly held: Map<string, Eviction>;
+  readonly outer: Transaction | undefined;
+  isOver: boolean;
+}
+
+/** Sends a wall's evictions: at once, or when the surrounding database transaction has settled. */
+export class Transactions {
+  readonly #open = new AsyncLocalStorage<Transaction>();
+  readonly #coherence: Coherence;
+  readonly #tasks: Tasks;
+  #running = 0;
+
+  constructor(coherence: Coherence, tasks: Tasks) {
+    this.#coherence = coherence;
+    this.#tasks = tasks;
+  }
+
+  /** True inside `run`, where rows may yet be rolled back and so must not be cached. */
+  get isInside(): boolean {
+    return this.#running > 0 && this.#current() !== undefined;
+  }
+
+  async run<R>(work: () => R | Promise<R>): Promise<R> {
+    const transaction: Transaction = { held: new Map(), outer: this.#current(), isOver: false };
+    this.#running++;
+    try {
+      return await this.#open.run(transaction, work);
+    } finally {
+      transaction.isOver = true;
+      this.#running--;
+      // An inner transaction may be a savepoint or may commit by itself, so its evictions apply now and again later.
+      for (const [name, eviction] of transaction.held) this.#current()?.held.set(name, eviction);
+      if (transaction.held.size > 0) await this.#coherence.evict([...transaction.held.values()]);
+    }
+  }
+
+  /** False inside a transaction, since nothing is confirmed yet. */
+  evict(evictions: readonly Eviction[], write?: () => Promise<void>): Promise<boolean> {
+    const transaction = this.#current();
+    if (!transaction) {
+      this.#tasks.assertOpen();
+      return this.#tasks.track(this.#coherence.evict(evictions, write));
+    }
+    for (const eviction of evictions) transaction.held.set(eviction.join(':'), eviction);
+    return Promise.resolve(false);
+  }
+
+  // Work that a transaction started may outlive it.
+  #current(): Transaction | undefined {
+    let transaction = this.#open.getStore();
+    while (transaction?.isOver) transaction = transaction.outer;
+    return transaction;
+  }
+}

@@ -1,0 +1,56 @@
+import type { Key } from '../common/keys.js';
+import type { Flight } from './flight.js';
+import type { LoadFrame } from './load-stack.js';
+import type { Tags } from './options.js';
+import type { Applicant } from './origin-limit.js';
+
+export interface LoadContext {
+  /** Aborted when the load passes the cache's `timeout`. */
+  readonly signal: AbortSignal;
+}
+
+/** How one call gets values from the origin. */
+export interface Source {
+  /** Gives a result for each key, in order. */
+  load(keys: Key[], context: LoadContext): Promise<unknown[]>;
+  readonly tags?: Tags;
+  readonly inlineRefresh?: boolean;
+}
+
+/** The flights that one call started, which share its loader and its deadline. */
+export class Trip implements Applicant {
+  readonly flights: Flight[] = [];
+  readonly source: Source;
+  /** The load that made the call. */
+  readonly parent: LoadFrame | undefined;
+  /** A refresh replaces entries that can still be served, so it waits for neither a slot nor a lock. */
+  readonly isRefresh: boolean;
+  readonly context = new LazyContext();
+  isNested: boolean;
+
+  constructor(source: Source, parent: LoadFrame | undefined, isRefresh: boolean) {
+    this.source = source;
+    this.parent = parent;
+    this.isRefresh = isRefresh;
+    this.isNested = parent !== undefined;
+  }
+
+  add(flight: Flight): Flight {
+    flight.trip = this;
+    this.flights.push(flight);
+    return flight;
+  }
+}
+
+// An AbortSignal costs more to make than the rest of a load, and most loaders never ask for it.
+class LazyContext implements LoadContext {
+  #controller: AbortController | undefined;
+
+  get signal(): AbortSignal {
+    return (this.#controller ??= new AbortController()).signal;
+  }
+
+  abort(reason: unknown): void {
+    (this.#controller ??= new AbortController()).abort(reason);
+  }
+}

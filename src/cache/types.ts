@@ -1,0 +1,73 @@
+import type { Key } from '../common/keys.js';
+import type { Duration } from '../common/options.js';
+import type { FilterStats } from '../filter/keeper.js';
+import type { FilterOptions } from '../filter/options.js';
+import type { CacheCounts } from './meter.js';
+import type { Tags } from './options.js';
+import type { Loaded } from './results.js';
+import type { LoadContext } from './trip.js';
+
+export type Loader<T> = (context: LoadContext) => Loaded<T> | PromiseLike<Loaded<T>>;
+
+/** Keys that the Map lacks are absent. */
+export type ManyLoader<T, K extends Key> = (
+  missing: K[],
+  context: LoadContext,
+) => ReadonlyMap<Key, Loaded<T>> | PromiseLike<ReadonlyMap<Key, Loaded<T>>>;
+
+export interface ReadOptions<T> {
+  /** Tags for the entry that this call may store, besides the cache's own. */
+  tags?: Tags;
+  /**
+   * What to return or throw in place of `null` for an id that the filter rejects.
+   * An adapter's `Absence` is answered by it too, and passes its reason.
+   */
+  absent?: (reason: unknown) => T | null | undefined;
+  /** @internal For a loader that cannot outlive its call: the call that wins a refresh waits for it. */
+  inlineRefresh?: boolean;
+}
+
+export interface SetOptions {
+  ttl?: Duration;
+  /** Besides the cache's own. */
+  tags?: Tags;
+}
+
+export interface CacheStats extends CacheCounts {
+  filter?: FilterStats;
+}
+
+/** A named cache. Writes resolve true once no instance can serve the old value, and false if that is deferred. */
+export interface Cache<T = unknown> {
+  readonly name: string;
+  /** The cached value, or else the loader's. `null` for an id that the filter rejects. */
+  getOrLoad(key: Key, loader: Loader<T>, options?: ReadOptions<T>): Promise<T | null | undefined>;
+  /** Values in the order of the keys, with one call of the loader for those that are missing. */
+  getManyOrLoad<K extends Key>(
+    keys: readonly K[],
+    loader: ManyLoader<T, K>,
+    options?: ReadOptions<T>,
+  ): Promise<(T | null | undefined)[]>;
+  /** Undefined when nothing is cached. */
+  get(key: Key): Promise<T | null | undefined>;
+  set(key: Key, value: T | null | undefined, options?: SetOptions): Promise<boolean>;
+  /** Runs a database write and caches its result, or evicts the key if another write raced it. */
+  put<R extends T | null | undefined>(write: () => R | PromiseLike<R>, keyOf: (result: R) => Key): Promise<R>;
+  evict(key: Key): Promise<boolean>;
+  /** Evicts every entry of the current tenant, or of all tenants. */
+  clear(options?: { allTenants?: boolean }): Promise<boolean>;
+  /** Tells the filter that these ids exist. */
+  admit(...keys: Key[]): Promise<boolean>;
+  /** False only if the filter knows that the id never existed. */
+  mightExist(key: Key): Promise<boolean>;
+  /** Resolves once every instance uses a filter whose source was read after this call. */
+  rebuildFilter(): Promise<void>;
+  stats(): CacheStats;
+
+  /** @internal */
+  readonly hasFilter: boolean;
+  /** @internal Gives a filter to a cache that was declared without one. */
+  useFilter(options: FilterOptions): void;
+  /** @internal What `getOrLoad` would give without waiting or refreshing, if anything, with no promise in between. */
+  peek(key: Key, options?: ReadOptions<T>): T | null | undefined;
+}

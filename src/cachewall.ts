@@ -1,0 +1,143 @@
+import type { Backend, BackendState } from './backend/backend.js';
+import { embeddedBackend } from './backend/embedded-backend.js';
+import { redisBackend } from './backend/redis-backend.js';
+import { Caches } from './cache/caches.js';
+import type { EntryReport, InspectQuery } from './cache/inspection.js';
+import { type CacheOptions, tagsSchema } from './cache/options.js';
+import { assertFunction } from './cache/sources.js';
+import type { Cache, CacheStats } from './cache/types.js';
+import { ClassRegistry } from './codec/class-registry.js';
+import { tagGroup } from './coherence/groups.js';
+import { CachewallError } from './common/errors.js';
+import { Events, type WallEvents } from './common/events.js';
+import type { KeyPart } from './common/keys.js';
+import { parseOptions } from './common/options.js';
+import { Tasks } from './common/tasks.js';
+import { Tenancy } from './common/tenancy.js';
+import {
+  type Dedup,
+  Deduplication,
+  type DedupOptions,
+  type DedupStats,
+  type Once,
+  type OnceOptions,
+} from './dedup/deduplication.js';
+import { type CachewallOptions, parseWallOptions } from './wall-options.js';
+
+export interface WallStats extends BackendState {
+  /** What the local tier holds, by its own estimate. */
+  localBytes: number;
+  caches: Record<string, CacheStats>;
+  dedup: Record<string, DedupStats>;
+}
+
+/** A service's caches and ledgers, on one Redis or embedded. Make one per process. */
+export class Cachewall {
+  readonly #backend: Backend;
+  readonly #caches: Caches;
+  readonly #deduplication: Deduplication;
+  #closing: Promise<void> | undefined;
+
+  constructor(options: CachewallOptions = {}) {
+    const settings = parseWallOptions(options);
+    const services = { events: new Events(settings.logger), tasks: new Tasks(), tenancy: new Tenancy(settings.tenant) };
+    const classes = new ClassRegistry();
+    this.#backend = settings.shared
+      ? redisBackend(services, { ...settings, ...settings.shared })
+      : embeddedBackend(services, settings.localBytes);
+    this.#caches = new Caches(this.#backend, classes, settings);
+    this.#deduplication = new Deduplication(services, classes, this.#backend.dedupStorage);
+  }
+
+  /** Optional. Resolves once connected with filters built, or once Redis has been found unreachable. */
+  async ready(): Promise<void> {
+    await this.#backend.connected();
+    await Promise.all([this.#deduplication.ready(), ...this.#caches.filters().map((filter) => filter.ready())]);
+  }
+
+  /** Declares a cache. Without options, gives the cache that has the name. */
+  cache<T = unknown>(name: string, options?: CacheOptions<T>): Cache<T> {
+    return this.#caches.declare(name, options);
+  }
+
+  /** Declares a compact ledger that tells first sightings from repeats. */
+  dedup(name: string, options: DedupOptions): Dedup {
+    return this.#deduplication.dedup(name, options);
+  }
+
+  /** Declares a ledger that runs work once per key, and gives repeats the first result. */
+  once<T = unknown>(name: string, options?: OnceOptions): Once<T> {
+    return this.#deduplication.once(name, options);
+  }
+
+  /** Evicts the entries with any of the tags: the current tenant's, and those of caches that tenants share. */
+  async evictTags(...tags: KeyPart[]): Promise<boolean> {
+    return this.#evictTags(tags, new Set([this.#backend.tenancy.current(), undefined]));
+  }
+
+  /** Like `evictTags`, but only in caches declared with `tenant: false`, so it needs no tenant. */
+  async evictSharedTags(...tags: KeyPart[]): Promise<boolean> {
+    return this.#evictTags(tags, [undefined]);
+  }
+
+  /** Wraps a database transaction. Inside, reads bypass the cache, and evictions wait until it has settled. */
+  async transaction<R>(work: () => R | Promise<R>): Promise<R> {
+    assertFunction(work, 'The work of a transaction');
+    return this.#backend.tasks.track(this.#caches.transactions.run(work));
+  }
+
+  withTenant<R>(tenant: KeyPart, work: () => R): R {
+    return this.#backend.tenancy.run(tenant, work);
+  }
+
+  /** Describes entries in Redis: one key's, or, by a scan of the keyspace, a cache's or a tag's. */
+  async *inspect(query: InspectQuery): AsyncGenerator<EntryReport> {
+    const { inspector, tenancy } = this.#backend;
+    if (!inspector) throw new CachewallError('INVALID_ARGUMENT', 'An embedded wall has no Redis to inspect');
+    const tenant = tenancy.current();
+    await this.#backend.connected();
+    yield* inspector.find(query, tenant);
+  }
+
+  stats(): WallStats {
+    return {
+      ...this.#backend.state(),
+      localBytes: this.#caches.memory.residents.calculatedSize,
+      caches: this.#caches.stats(),
+      dedup: this.#deduplication.stats(),
+    };
+  }
+
+  on<E extends keyof WallEvents>(name: E, listener: (event: WallEvents[E]) => void): this {
+    this.#backend.events.on(name, listener);
+    return this;
+  }
+
+  off<E extends keyof WallEvents>(name: E, listener: (event: WallEvents[E]) => void): this {
+    this.#backend.events.off(name, listener);
+    return this;
+  }
+
+  /** Waits for running work, leaves the fleet and closes Cachewall's own connections. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  /** @internal For adapters: tells listeners of a fault that no caller sees. */
+  report(error: unknown): void {
+    this.#backend.events.report(error);
+  }
+
+  #evictTags(tags: KeyPart[], tenants: Iterable<string | undefined>): Promise<boolean> {
+    for (const tag of tags) parseOptions(tagsSchema, [tag], 'The arguments of evictTags');
+    const groups = [...tenants].flatMap((tenant) => tags.map((tag) => tagGroup(tag, tenant)));
+    return this.#caches.transactions.evict(groups.map((group) => ['group', group]));
+  }
+
+  async #close(): Promise<void> {
+    await this.#backend.tasks.drain();
+    this.#deduplication.close();
+    await Promise.all(this.#caches.filters().map((filter) => filter.close()));
+    await this.#backend.close();
+  }
+}

@@ -1,0 +1,102 @@
+import { promisify } from 'node:util';
+import { constants, crc32, deflateRaw, inflateRaw } from 'node:zlib';
+import { CachewallError } from '../common/errors.js';
+
+/** `explained`: absent, and the payload says why. */
+export const ENTRY_KINDS = ['value', 'absent', 'explained'] as const;
+export type EntryKind = (typeof ENTRY_KINDS)[number];
+
+/** A cache entry as Redis holds it, in one string. The layout is in docs/architecture.md. */
+export interface StoredEntry {
+  readonly kind: EntryKind;
+  /** With `seq`, the stamp: none of the entry's groups had been evicted during its load, up to this position. */
+  readonly epoch: number;
+  readonly seq: number;
+  /** On Redis's clock. */
+  readonly softAt: number;
+  readonly expiresAt: number;
+  /** For a cache with a `version`, the token that the key's fence must still hold. Otherwise empty. */
+  readonly fence: string;
+  /** Besides its cache's. */
+  readonly groups: readonly string[];
+  readonly compressed: boolean;
+  readonly payload: Buffer;
+}
+
+export const MOST_VALUE_BYTES = 256 * 2 ** 20;
+
+const FORMAT = 1;
+const AT = {
+  format: 0,
+  checksum: 1,
+  flags: 5,
+  epoch: 6,
+  seq: 14,
+  softAt: 22,
+  expiresAt: 30,
+  extrasLength: 38,
+  extras: 42,
+};
+const COMPRESSED = 0x80;
+const COMPRESS_FROM_BYTES = 128 * 1024;
+const NO_EXTRAS: readonly string[] = [];
+
+const deflate = promisify(deflateRaw);
+const inflate = promisify(inflateRaw);
+
+export function encodeEntry(entry: StoredEntry): Buffer {
+  const extras = entry.fence || entry.groups.length > 0 ? JSON.stringify([entry.fence, ...entry.groups]) : '';
+  const payloadAt = AT.extras + Buffer.byteLength(extras);
+  const bytes = Buffer.allocUnsafe(payloadAt + entry.payload.length);
+  bytes[AT.format] = FORMAT;
+  bytes[AT.flags] = ENTRY_KINDS.indexOf(entry.kind) | (entry.compressed ? COMPRESSED : 0);
+  bytes.writeDoubleLE(entry.epoch, AT.epoch);
+  bytes.writeDoubleLE(entry.seq, AT.seq);
+  bytes.writeDoubleLE(entry.softAt, AT.softAt);
+  bytes.writeDoubleLE(entry.expiresAt, AT.expiresAt);
+  bytes.writeUInt32LE(payloadAt - AT.extras, AT.extrasLength);
+  if (extras) bytes.write(extras, AT.extras);
+  bytes.set(entry.payload, payloadAt);
+  bytes.writeUInt32LE(crc32(bytes.subarray(AT.flags)), AT.checksum);
+  return bytes;
+}
+
+/** Throws `CORRUPT_ENTRY` for anything that `encodeEntry` did not write. */
+export function decodeEntry(bytes: Buffer): StoredEntry {
+  const isIntact =
+    bytes.length >= AT.extras &&
+    bytes[AT.format] === FORMAT &&
+    bytes.readUInt32LE(AT.checksum) === crc32(bytes.subarray(AT.flags));
+  const kind = isIntact && ENTRY_KINDS[bytes[AT.flags]! & ~COMPRESSED];
+  if (!kind) throw new CachewallError('CORRUPT_ENTRY', 'it is damaged, or in an unknown format');
+  const payloadAt = AT.extras + bytes.readUInt32LE(AT.extrasLength);
+  const extras =
+    payloadAt > AT.extras ? (JSON.parse(bytes.toString('utf8', AT.extras, payloadAt)) as string[]) : undefined;
+  return {
+    kind,
+    epoch: bytes.readDoubleLE(AT.epoch),
+    seq: bytes.readDoubleLE(AT.seq),
+    softAt: bytes.readDoubleLE(AT.softAt),
+    expiresAt: bytes.readDoubleLE(AT.expiresAt),
+    fence: extras?.[0] ?? '',
+    groups: extras?.slice(1) ?? NO_EXTRAS,
+    compressed: bytes[AT.flags]! >= COMPRESSED,
+    payload: bytes.subarray(payloadAt),
+  };
+}
+
+export function isWorthCompressing(payload: Buffer): boolean {
+  return payload.length >= COMPRESS_FROM_BYTES;
+}
+
+/** Off the event loop. Undefined if it saves too little to pay for inflating on every read. */
+export async function compress(payload: Buffer): Promise<Buffer | undefined> {
+  const compressed = await deflate(payload, { level: constants.Z_BEST_SPEED, chunkSize: payload.length });
+  return compressed.length < payload.length * 0.8 ? compressed : undefined;
+}
+
+export function decompress(payload: Buffer): Promise<Buffer> {
+  // Each chunk of output is a trip to the thread pool.
+  const chunkSize = Math.max(2 * COMPRESS_FROM_BYTES, payload.length * 6);
+  return inflate(payload, { maxOutputLength: MOST_VALUE_BYTES, chunkSize });
+}

@@ -1,0 +1,22 @@
+import type { Eviction, Position } from './eviction.js';
+import type { EvictionHistory } from './history.js';
+
+/** What keeps this process's memory in step with every other instance. */
+export interface Coherence {
+  readonly history: EvictionHistory;
+  /** Memory may be read until this time on the monotonic clock. After it, await `settle` first. */
+  readonly trustedUntil: number;
+  /** False while shared state may lack an eviction, or this instance may miss one: then it must not be used. */
+  readonly inTouch: boolean;
+  /** How far this instance has heard. */
+  readonly position: Position;
+  /** Added to the monotonic clock, gives the time that the whole fleet agrees on. */
+  readonly clockOffset: number;
+  /** Resolves once memory may be read again: it has caught up, or has been emptied. */
+  settle(): Promise<void>;
+  /**
+   * Resolves true once no instance can serve what was evicted, false if that had to be deferred. Never rejects.
+   * `write` stores the new value of a `set` or `put`; if it fails, the key is evicted instead.
+   */
+  evict(evictions: readonly Eviction[], write?: () => Promise<void>): Promise<boolean>;
+}

@@ -1,0 +1,138 @@
+import { CachewallError, messageOf } from '../common/errors.js';
+import type { Events } from '../common/events.js';
+import { Batcher } from '../redis/batcher.js';
+import type { Coherence } from './coherence.js';
+import { type Eviction, forReplay, type Position } from './eviction.js';
+import { EvictionHistory } from './history.js';
+import type { Hub } from './hub.js';
+import { Member } from './member.js';
+import { Outbox } from './outbox.js';
+
+const EVICTIONS_PER_MESSAGE = 256;
+
+export interface FleetParts {
+  hub: Hub;
+  events: Events;
+  /** Removes from the shared tier what the evictions name. It runs before anyone is told, so nobody reads it back. */
+  erase(evictions: readonly Eviction[]): Promise<unknown>;
+  /** How long a read may wait for a lease: zero when Redis is known to be down. */
+  patience(): number;
+}
+
+/** The coherence of instances that share a Redis: delivers evictions, and keeps those that it could not deliver. */
+export class Fleet implements Coherence {
+  readonly history = new EvictionHistory();
+  readonly member: Member;
+  readonly #parts: FleetParts;
+  readonly #outbox = new Outbox();
+  readonly #broadcasts: Batcher<Eviction, void>;
+  #settling: Promise<void> | undefined;
+  #replaying: Promise<void> | undefined;
+
+  constructor(parts: FleetParts) {
+    this.#parts = parts;
+    this.member = new Member(parts.hub, this.history);
+    this.#broadcasts = new Batcher({
+      send: (evictions) => this.member.broadcast(evictions).then(() => []),
+      maxWeight: EVICTIONS_PER_MESSAGE,
+    });
+  }
+
+  get trustedUntil(): number {
+    return this.member.trustedUntil;
+  }
+
+  get inTouch(): boolean {
+    return !this.member.isCutOff && this.#outbox.size === 0;
+  }
+
+  get position(): Position {
+    return this.member.position;
+  }
+
+  get clockOffset(): number {
+    return this.member.clockOffset;
+  }
+
+  get deferredEvictions(): number {
+    return this.#outbox.size;
+  }
+
+  settle(): Promise<void> {
+    return (this.#settling ??= this.#regainLease().finally(() => (this.#settling = undefined)));
+  }
+
+  async evict(evictions: readonly Eviction[], write?: () => Promise<void>): Promise<boolean> {
+    // Applied here at once, and again when it comes back. A put counts its key's evictions, so it must cause just one.
+    this.history.apply(evictions.filter(([kind]) => kind !== 'put'));
+    try {
+      await this.#deliver(evictions, write);
+      return true;
+    } catch (error) {
+      if (!write) return this.#defer(evictions, error);
+      this.#parts.events.report(error);
+      return this.evict(evictions.map(forReplay));
+    }
+  }
+
+  /** A connection was lost or a master changed: whatever was confirmed lately is sent again. */
+  onDisturbed(): void {
+    this.member.distrustHub();
+    this.#outbox.deferRecent();
+  }
+
+  /** Sends deferred evictions. Those that fail again stay for the next call. */
+  replay(): Promise<void> {
+    if (this.#outbox.size === 0) return Promise.resolve();
+    return (this.#replaying ??= this.#replayAll().finally(() => (this.#replaying = undefined)));
+  }
+
+  /** Makes a last try at what is deferred, and leaves the fleet. */
+  async close(): Promise<void> {
+    await this.replay();
+    if (this.#outbox.size > 0) {
+      const message = `Closed with ${this.#outbox.size} evictions unconfirmed: their entries may last until their ttl`;
+      this.#parts.events.report(new CachewallError('EVICTION_DEFERRED', message));
+    }
+    await this.member.leave();
+  }
+
+  async #regainLease(): Promise<void> {
+    const patience = this.#parts.patience();
+    if (patience > 0) this.member.renew();
+    if (patience === 0 || !(await this.member.awaitLease(patience))) this.member.cutOff();
+  }
+
+  async #deliver(evictions: readonly Eviction[], write?: () => Promise<void>): Promise<void> {
+    // Remembered first: a failover may strike between any two steps.
+    this.#outbox.remember(evictions);
+    await Promise.all([write?.(), this.#parts.erase(evictions)]);
+    await this.#broadcasts.addAll(evictions);
+  }
+
+  #defer(evictions: readonly Eviction[], cause: unknown): false {
+    this.#outbox.defer(evictions);
+    this.history.apply(evictions);
+    const { events } = this.#parts;
+    events.emit('deferredEvictions', { pending: this.#outbox.size });
+    events.report(
+      new CachewallError('EVICTION_DEFERRED', `An eviction will be sent when Redis is back. ${messageOf(cause)}`, {
+        cause,
+      }),
+    );
+    return false;
+  }
+
+  async #replayAll(): Promise<void> {
+    try {
+      while (this.#outbox.size > 0) {
+        const evictions = this.#outbox.take();
+        await this.#deliver(evictions);
+        this.#outbox.delivered(evictions);
+      }
+      this.#parts.events.emit('deferredEvictions', { pending: 0 });
+    } catch (error) {
+      this.#parts.events.report(error);
+    }
+  }
+}

@@ -1,0 +1,122 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Coherence } from '../coherence/coherence.js';
+import { now } from '../common/clock.js';
+import { CachewallError } from '../common/errors.js';
+import { keyId, type Key } from '../common/keys.js';
+import type { Tasks } from '../common/tasks.js';
+import { randomId } from '../common/tokens.js';
+import { Bits } from './bits.js';
+import { type Geometry, geometryFor, hashId, sameShape } from './geometry.js';
+import type { FilterSettings } from './options.js';
+import { GRACE_MS, type RecentAdds } from './recent-adds.js';
+import { type BaseLayer, type FilterStore, type Layer, layersOf, type Layout } from './store.js';
+
+const IDS_PER_TURN = 8192;
+const HEADROOM = 1.5;
+
+export interface BuilderParts {
+  settings: FilterSettings;
+  store: FilterStore;
+  coherence: Coherence;
+  recent: RecentAdds;
+  tasks: Tasks;
+}
+
+/** Builds a new base layer from the source and puts it in place. The old filter answers until then. */
+export class FilterBuilder {
+  readonly #parts: BuilderParts;
+
+  constructor(parts: BuilderParts) {
+    this.#parts = parts;
+  }
+
+  get epoch(): string {
+    return String(this.#parts.coherence.position.epoch);
+  }
+
+  isDue(layout: Layout | undefined): boolean {
+    const { capacity, rebuildEvery } = this.#parts.settings;
+    const base = layout?.base;
+    if (base?.epoch !== this.epoch || isOutgrown(layout)) return true;
+    return base.capacity < capacity || this.#fleetTime() - base.startedAt >= rebuildEvery;
+  }
+
+  /** Call it under the fleet's lock. Gives the number of ids. */
+  async build(found: Layout | undefined): Promise<number> {
+    const { settings, store, recent } = this.#parts;
+    const known = found?.base?.ids ?? 0;
+    const capacity = known > settings.capacity ? Math.ceil(known * HEADROOM) : settings.capacity;
+    const geometry = geometryFor(capacity, settings.errorRate);
+    const { epoch } = this;
+    const layer = this.#newLayer(geometry);
+
+    // Adds must have a layer to go to before the source is read, or one that the source missed would be lost.
+    const opened = await this.#openAddedLayer(found, geometry);
+    const bits = new Bits(geometry);
+    const base: BaseLayer = { ...layer, epoch, ids: await this.#readSource(bits) };
+    for (const hash of recent.withinGrace()) bits.add(hash);
+
+    // An added layer took its last id when the next one started.
+    const added = opened.added.filter(
+      (_, at) => (opened.added[at + 1]?.startedAt ?? Infinity) > base.startedAt - GRACE_MS,
+    );
+    await store.write(base, bits);
+    await this.#swap(opened, { format: 1, base, added }, base);
+    const kept = new Set(added);
+    await Promise.all(layersOf(opened).flatMap((old) => (kept.has(old) ? [] : store.discard(old))));
+    return base.ids;
+  }
+
+  async #openAddedLayer(found: Layout | undefined, geometry: Geometry): Promise<Layout> {
+    const newest = found?.added.at(-1);
+    if (found && newest && sameShape(newest, geometry) && this.#fleetTime() - newest.startedAt < GRACE_MS) return found;
+    const layer = this.#newLayer(geometry);
+    const opened: Layout = { format: 1, base: found?.base, added: [...(found?.added ?? []), layer] };
+    await this.#parts.store.write(layer);
+    await this.#swap(found, opened, layer);
+    return opened;
+  }
+
+  async #swap(expected: Layout | undefined, next: Layout, written: Layer): Promise<void> {
+    if (await this.#parts.store.swapLayout(expected, next)) return;
+    await this.#parts.store.discard(written);
+    throw new CachewallError('UNAVAILABLE', 'the stored filter was lost or replaced during the build');
+  }
+
+  async #readSource(bits: Bits): Promise<number> {
+    const ids = await this.#parts.settings.source();
+    // A string is iterable too, by its characters.
+    if (typeof ids !== 'object' || ids === null || !(Symbol.iterator in ids || Symbol.asyncIterator in ids)) {
+      throw new CachewallError('INVALID_ARGUMENT', 'its source must give an iterable or async iterable of ids');
+    }
+    let count = 0;
+    const addAndIsTurnOver = (key: Key): boolean => {
+      bits.add(hashId(keyId(key)));
+      return ++count % IDS_PER_TURN === 0;
+    };
+    if (Symbol.asyncIterator in ids) {
+      for await (const key of ids) if (addAndIsTurnOver(key)) await this.#letOthersRun();
+    } else {
+      for (const key of ids) if (addAndIsTurnOver(key)) await this.#letOthersRun();
+    }
+    this.#parts.tasks.assertOpen();
+    return count;
+  }
+
+  async #letOthersRun(): Promise<void> {
+    await nextTurn();
+    this.#parts.tasks.assertOpen();
+  }
+
+  #newLayer(geometry: Geometry): Layer {
+    return { ...geometry, id: randomId(), startedAt: this.#fleetTime() };
+  }
+
+  #fleetTime(): number {
+    return Math.round(now() + this.#parts.coherence.clockOffset);
+  }
+}
+
+export function isOutgrown(layout: Layout | undefined): boolean {
+  return layout?.base !== undefined && layout.base.ids > layout.base.capacity;
+}

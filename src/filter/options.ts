@@ -1,0 +1,28 @@
+import * as v from 'valibot';
+import type { Key } from '../common/keys.js';
+import { callback, duration, type Duration, wholeNumber } from '../common/options.js';
+
+type Ids = Iterable<Key> | AsyncIterable<Key>;
+
+export interface FilterOptions {
+  /** Yields every id that exists, for all tenants. Stream it: the ids are not kept. */
+  source: () => Ids | Promise<Ids>;
+  /** How many ids to size the filter for. It grows at a rebuild if there are more. */
+  capacity: number;
+  /** The share of unknown ids that get past the filter. Default 0.001. */
+  errorRate?: number;
+  /** Default `'1h'`. */
+  rebuildEvery?: Duration;
+}
+
+export type FilterSettings = Required<Omit<FilterOptions, 'rebuildEvery'>> & { rebuildEvery: number };
+
+export const filterSchema: v.GenericSchema<FilterOptions, FilterSettings> = v.strictObject({
+  source: callback<FilterOptions['source']>(),
+  capacity: wholeNumber(1, 100_000_000),
+  errorRate: v.optional(
+    v.custom<number>((rate) => typeof rate === 'number' && rate >= 1e-7 && rate <= 0.5, 'must be from 1e-7 to 0.5'),
+    0.001,
+  ),
+  rebuildEvery: v.optional(duration(100), '1h'),
+});

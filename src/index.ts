@@ -1,0 +1,14 @@
+export { Cachewall, type WallStats } from './cachewall.js';
+export type { CachewallOptions } from './wall-options.js';
+export type { EntryReport, InspectQuery } from './cache/inspection.js';
+export type { CacheOptions } from './cache/options.js';
+export { uncached } from './cache/results.js';
+export type { LoadContext } from './cache/trip.js';
+export type { Cache, CacheStats } from './cache/types.js';
+export type { ClassOption } from './codec/class-registry.js';
+export { CachewallError, type ErrorCode } from './common/errors.js';
+export type { WallEvents } from './common/events.js';
+export type { Key } from './common/keys.js';
+export type { Duration } from './common/options.js';
+export type { Dedup, DedupOptions, Once, OnceOptions } from './dedup/deduplication.js';
+export type { FilterOptions } from './filter/options.js';

@@ -1,0 +1,86 @@
+import { EventEmitter } from 'node:events';
+import type { Redis } from 'ioredis';
+import { ignore } from '../common/deferred.js';
+import type { Events } from '../common/events.js';
+import { randomId } from '../common/tokens.js';
+import { serverOptionsOf } from './client.js';
+import type { RedisLink } from './link.js';
+
+/** A JSON array whose first item names its kind. */
+export type Message = readonly [kind: string, ...fields: unknown[]];
+
+/** The fleet's pub/sub: one channel for everyone and one for each instance, heard in order on one connection. */
+export class Channel extends EventEmitter<{ message: [Message]; subscribed: [] }> {
+  readonly instance = randomId();
+  readonly everyone: string;
+  readonly #link: RedisLink;
+  readonly #events: Events;
+  readonly #nearKey: string;
+  #subscriber: Redis | undefined;
+
+  /** On Cluster it listens at the node that holds `nearKey`, where most messages are published. */
+  constructor(link: RedisLink, nearKey: string, events: Events) {
+    super();
+    this.#link = link;
+    this.#events = events;
+    this.#nearKey = nearKey;
+    // Channels are shared by all of a server's databases; keys are not.
+    this.everyone = `${link.prefix}fleet:${serverOptionsOf(link.client).db ?? 0}`;
+  }
+
+  get isOpen(): boolean {
+    return this.#subscriber !== undefined;
+  }
+
+  channelOf(instance: string): string {
+    return `${this.everyone}:${instance}`;
+  }
+
+  /** Best effort: whoever waits for a message also has a deadline. */
+  send(channel: string, message: Message): Promise<unknown> {
+    const text = JSON.stringify(message);
+    return this.#link
+      .call((client) => (this.#link.masterOf(this.#nearKey) ?? client).publish(channel, text))
+      .catch(ignore);
+  }
+
+  /** Subscribes on a new connection, in place of any earlier one. */
+  open(): void {
+    this.close();
+    const subscriber = this.#link
+      .masterOf(this.#nearKey)
+      ?.duplicate({ lazyConnect: false, retryStrategy: null, enableReadyCheck: false });
+    this.#subscriber = subscriber;
+    subscriber
+      ?.on('error', ignore)
+      .on('message', (_channel: string, text: string) => this.#receive(text))
+      .once('ready', () => this.#subscribe(subscriber))
+      .once('end', () => this.#subscriber === subscriber && this.close());
+  }
+
+  close(): void {
+    const subscriber = this.#subscriber;
+    this.#subscriber = undefined;
+    subscriber?.removeAllListeners('message');
+    // Disconnecting an ended client would start a timer that nothing clears.
+    if (subscriber?.status !== 'end') subscriber?.disconnect();
+  }
+
+  #subscribe(subscriber: Redis): void {
+    subscriber.subscribe(this.everyone, this.channelOf(this.instance)).then(
+      () => this.emit('subscribed'),
+      (error: unknown) => {
+        if (this.#subscriber !== subscriber) return;
+        this.#events.report(this.#link.explain(error, `Cannot subscribe to the channels ${this.#link.prefix}*`));
+      },
+    );
+  }
+
+  #receive(text: string): void {
+    try {
+      this.emit('message', JSON.parse(text) as Message);
+    } catch (error) {
+      this.#events.report(this.#link.explain(error, `Ignored a malformed message on ${this.everyone}`));
+    }
+  }
+}

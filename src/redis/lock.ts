@@ -1,0 +1,128 @@
+import Redlock, { ExecutionError, Lock, ResourceLockedError } from 'redlock';
+import { ignore } from '../common/deferred.js';
+import { Batcher } from './batcher.js';
+import type { RedisLink } from './link.js';
+import { type RedisArgument, script, type Script } from './script.js';
+
+export interface HeldLock {
+  /** Never rejects: a lock that cannot be released runs out. */
+  release(): Promise<void>;
+}
+
+/** `unavailable`: too few lock servers answered to tell. */
+export type LockAttempt = HeldLock | 'taken' | 'unavailable';
+
+export interface Locks {
+  tryLock(keys: readonly string[]): Promise<LockAttempt[]>;
+}
+
+interface Hold extends HeldLock {
+  readonly key: string;
+  /** Redlock's random value, shared by keys that were acquired together. */
+  readonly value: string;
+  releasing?: Promise<void>;
+}
+
+// A dead holder's lock is free within the lease; a live one may miss three renewals in a row.
+const LEASE_MS = 2000;
+const RENEW_EVERY_MS = 500;
+const KEYS_PER_COMMAND = 128;
+
+/** Redlock locks that stay held until released. Keys locked in one tick share a round trip, yet are released singly. */
+export class FleetLock implements Locks {
+  readonly #redlock: Redlock;
+  readonly #holds = new Map<string, Hold>();
+  readonly #renewal = setInterval(() => this.#renewAll(), RENEW_EVERY_MS).unref();
+  readonly #acquisitions: Batcher<string, LockAttempt>;
+  readonly #extensions = batchByValue((holds) => this.#extend(holds));
+  readonly #releases = batchByValue((holds) => this.#release(holds));
+
+  constructor(nodes: readonly RedisLink[]) {
+    const scripts = new Map<string, Script>();
+    const clients = nodes.map((node) => ({
+      evalsha: (sha: string, keyCount: number, args: RedisArgument[]): Promise<unknown> =>
+        node.run(scripts.get(sha)!, args.slice(0, keyCount) as string[], args.slice(keyCount)),
+    }));
+    // Redlock's own retries would eat the lease.
+    this.#redlock = new Redlock(clients as never, { retryCount: 0 });
+    for (const { hash, value } of Object.values(this.#redlock.scripts)) scripts.set(hash, script(value));
+    const slotted = nodes.find((node) => node.isCluster);
+    this.#acquisitions = new Batcher({
+      send: (keys) => this.#acquire(keys),
+      maxWeight: KEYS_PER_COMMAND,
+      groupOf: (key) => slotted?.slotOf(key) ?? 0,
+    });
+  }
+
+  tryLock(keys: readonly string[]): Promise<LockAttempt[]> {
+    const releasing = keys.flatMap((key) => this.#holds.get(key)?.releasing ?? []);
+    if (releasing.length === 0) return this.#acquisitions.addAll(keys);
+    return Promise.all(releasing).then(() => this.#acquisitions.addAll(keys));
+  }
+
+  close(): void {
+    clearInterval(this.#renewal);
+  }
+
+  async #acquire(keys: string[]): Promise<LockAttempt[]> {
+    try {
+      const { value } = await this.#redlock.acquire(keys, LEASE_MS);
+      return keys.map((key) => (this.#holds.get(key)?.value === value ? 'taken' : this.#hold(key, value)));
+    } catch (error) {
+      if (!(await wasContended(error))) return keys.map(() => 'unavailable');
+      // Redlock takes all keys or none, so one busy key must not hold up the others.
+      return keys.length === 1 ? ['taken'] : (await Promise.all(keys.map((key) => this.#acquire([key])))).flat();
+    }
+  }
+
+  #hold(key: string, value: string): Hold {
+    const hold: Hold = { key, value, release: () => (hold.releasing ??= this.#releases.add(hold)) };
+    this.#holds.set(key, hold);
+    return hold;
+  }
+
+  #renewAll(): void {
+    for (const hold of this.#holds.values()) if (!hold.releasing) void this.#extensions.add(hold);
+  }
+
+  // A lost lock costs at most a second load, so its holder simply carries on.
+  async #extend(holds: Hold[]): Promise<void> {
+    try {
+      await this.#redlock.extend(this.#lockOf(holds), LEASE_MS);
+    } catch (error) {
+      if (holds.length > 1 && (await wasContended(error))) await Promise.all(holds.map((hold) => this.#extend([hold])));
+    }
+  }
+
+  async #release(holds: Hold[]): Promise<void> {
+    await this.#redlock.release(this.#lockOf(holds)).catch(ignore);
+    for (const hold of holds) if (this.#holds.get(hold.key) === hold) this.#holds.delete(hold.key);
+  }
+
+  // Redis checks ownership by the value, so Redlock's wall-clock expiry is not needed.
+  #lockOf(holds: Hold[]): Lock {
+    return new Lock(
+      this.#redlock,
+      holds.map((hold) => hold.key),
+      holds[0]!.value,
+      [],
+      Infinity,
+    );
+  }
+}
+
+function batchByValue(send: (holds: Hold[]) => Promise<void>): Batcher<Hold, void> {
+  return new Batcher({
+    send: (holds) => send(holds).then(() => []),
+    maxWeight: KEYS_PER_COMMAND,
+    groupOf: (hold) => hold.value,
+  });
+}
+
+/** True if a quorum of servers answered, so that the failure means another holder. */
+async function wasContended(error: unknown): Promise<boolean> {
+  const votes = error instanceof ExecutionError ? await error.attempts[0] : undefined;
+  if (!votes) return false;
+  const refusals = [...votes.votesAgainst.values()].filter((reason) => reason instanceof ResourceLockedError);
+  return votes.votesFor.size + refusals.length >= votes.quorumSize;
+}
