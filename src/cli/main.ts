@@ -1,0 +1,39 @@
+#!/usr/bin/env node
+import { Command, CommanderError } from 'commander';
+import { hasCode, messageOf } from '../common/errors.js';
+import { bigKeysCommand } from './bigkeys.js';
+import { connectionOptions } from './connection.js';
+import { deleteCommand } from './delete.js';
+import { doctorCommand } from './doctor.js';
+import { EXIT, printError } from './terminal.js';
+
+const program = new Command('cachewall')
+  .description('Look after the Redis behind a cache: find big keys, remove them without a stall, check its settings.')
+  .option('--json', 'print the result as JSON')
+  .configureHelp({ showGlobalOptions: true })
+  .configureOutput({ outputError: (text) => printError(text) })
+  .addHelpText(
+    'afterAll',
+    '\nExit codes: 0 done, 1 needs attention (see each command), 2 wrong usage, 3 Redis failed, 130 interrupted.',
+  )
+  .exitOverride();
+for (const option of connectionOptions()) program.addOption(option);
+for (const command of [bigKeysCommand(), deleteCommand(), doctorCommand()]) {
+  program.addCommand(command.copyInheritedSettings(program));
+}
+
+// A reader such as `head` may stop listening.
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code !== 'EPIPE') throw error;
+});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) {
+    process.exitCode = error.exitCode === 0 ? EXIT.done : EXIT.usage;
+  } else {
+    printError(`error: ${messageOf(error)}`);
+    process.exitCode = hasCode(error, 'INVALID_OPTION') || hasCode(error, 'INVALID_KEY') ? EXIT.usage : EXIT.failed;
+  }
+}

@@ -1,0 +1,52 @@
+import { createInterface } from 'node:readline/promises';
+import { SingleBar } from 'cli-progress';
+import type { Command } from 'commander';
+import { escapeKey, type Progress } from '../ops/index.js';
+
+export const EXIT = { done: 0, attention: 1, usage: 2, failed: 3, interrupted: 130 } as const;
+
+const STAGES = { scan: 'Scanning keys', delete: 'Deleting keys', drain: 'Draining elements' };
+
+/** Prints a result: as JSON with `--json`, else as the given blocks of text. */
+export function printResult(command: Command, result: object, blocks: (string | false)[]): void {
+  const text = wantsJson(command) ? JSON.stringify(result, null, 2) : blocks.filter(Boolean).join('\n\n');
+  process.stdout.write(`${text}\n`);
+}
+
+export function wantsJson(command: Command): boolean {
+  return command.optsWithGlobals<{ json?: boolean }>().json === true;
+}
+
+/** Messages may echo a mistyped argument, so whatever could be a password in one is masked. */
+export function printError(message: string): void {
+  const masked = message.replace(/(\/\/).*@/g, '$1***@').replace(/(unknown option '(?:--[^=]*=|-[^-])).+'/, "$1***'");
+  process.stderr.write(`${masked.trimEnd().replace(/[^\P{C}\n]/gu, (char) => escapeKey(char))}\n`);
+}
+
+export async function askYesOrNo(question: string): Promise<boolean> {
+  const lines = createInterface({ input: process.stdin, output: process.stderr });
+  // Ctrl-C and Ctrl-D close it without an answer.
+  const closed = new Promise<string>((resolve) => lines.once('close', () => resolve('')));
+  const answer = await Promise.race([lines.question(`${question} [y/N] `).catch(() => ''), closed]);
+  lines.close();
+  return /^y(es)?$/i.test(answer.trim());
+}
+
+/** A bar on standard error, drawn only if that is a terminal. */
+export class ProgressBar {
+  // Turning line wrap off, as the default does, would outlast a Ctrl-C.
+  readonly #bar = new SingleBar({ format: '{stage} {bar} {value}/{total}', clearOnComplete: true, linewrap: true });
+  #shown = false;
+
+  readonly show = ({ stage, done, total }: Progress): void => {
+    if (!this.#shown) this.#bar.start(total, done, { stage: STAGES[stage] });
+    this.#shown = true;
+    this.#bar.setTotal(Math.max(total, done));
+    this.#bar.update(done, { stage: STAGES[stage] });
+  };
+
+  readonly hide = (): void => {
+    if (this.#shown) this.#bar.stop();
+    this.#shown = false;
+  };
+}

@@ -1,0 +1,91 @@
+import { escapeKey } from './escape.js';
+import type { Measured } from './measure.js';
+
+export interface Totals {
+  keys: number;
+  bytes: number;
+  elements: number;
+}
+
+export interface KeySize {
+  /** The name as `escapeKey` prints it. */
+  key: string;
+  type: string;
+  /** Redis's estimate. Null for a collection when MEMORY USAGE is forbidden. */
+  bytes: number | null;
+  elements: number;
+  node?: string;
+}
+
+const MOST_PREFIXES = 10_000;
+const LONGEST_PREFIX = 100;
+
+export function noTotals(): Totals {
+  return { keys: 0, bytes: 0, elements: 0 };
+}
+
+export function addTo(totals: Totals, key: Measured): void {
+  totals.keys += 1;
+  totals.bytes += key.bytes ?? 0;
+  totals.elements += key.elements;
+}
+
+/** Up to `depth` colon-ended segments of a name, escaped. Empty if it has none. */
+export function prefixOf(name: Buffer, depth: number): string {
+  const head = name.subarray(0, LONGEST_PREFIX);
+  let end = 0;
+  for (let level = 0; level < depth; level++) end = head.indexOf(':', end) + 1 || end;
+  return escapeKey(head.subarray(0, end));
+}
+
+/** The largest few keys, by one measure and then the other. */
+export class Ranking {
+  readonly keys: KeySize[] = [];
+  readonly #length: number;
+  readonly #by: 'bytes' | 'elements';
+
+  constructor(length: number, by: 'bytes' | 'elements') {
+    this.#length = length;
+    this.#by = by;
+  }
+
+  offer(measured: Measured, node?: string): void {
+    const place = this.keys.findLastIndex((ranked) => !this.#beats(measured, ranked)) + 1;
+    if (place >= this.#length) return;
+    const { name, ...size } = measured;
+    const key = escapeKey(name);
+    if (this.keys.some((ranked) => ranked.key === key)) return;
+    this.keys.splice(place, 0, { key, ...size, ...(node && { node }) });
+    this.keys.splice(this.#length);
+  }
+
+  #beats(one: Measured, other: KeySize): boolean {
+    const lead = (by: 'bytes' | 'elements'): number => (one[by] ?? 0) - (other[by] ?? 0);
+    return (lead(this.#by) || lead('bytes') || lead('elements')) > 0;
+  }
+}
+
+/** Totals by prefix in bounded memory: when full, it forgets the lighter half, so a heavy prefix met late still shows. */
+export class PrefixTotals {
+  /** False once something was forgotten. The totals are then lower bounds. */
+  exact = true;
+  readonly #totals = new Map<string, Totals>();
+
+  add(prefix: string, key: Measured): void {
+    if (!this.#totals.has(prefix)) {
+      if (this.#totals.size === MOST_PREFIXES) this.#forgetLighterHalf();
+      this.#totals.set(prefix, noTotals());
+    }
+    addTo(this.#totals.get(prefix)!, key);
+  }
+
+  heaviestFirst(): (Totals & { prefix: string })[] {
+    const rows = Array.from(this.#totals, ([prefix, totals]) => ({ prefix, ...totals }));
+    return rows.sort((one, other) => other.bytes - one.bytes || other.elements - one.elements);
+  }
+
+  #forgetLighterHalf(): void {
+    for (const { prefix } of this.heaviestFirst().slice(MOST_PREFIXES / 2)) this.#totals.delete(prefix);
+    this.exact = false;
+  }
+}
