@@ -1,0 +1,120 @@
+import { DIGEST_BYTES, SLOTS_PER_PAGE } from '../../record-digest.js';
+import { timelyScript } from '../timely-scripts.js';
+
+// A table is a header ("buckets:salt") and that many small hashes. It grows and shrinks one bucket at a time (linear
+// hashing), so an id is one look-up away at any volume.
+const TABLE = `
+local FULL, SPARSE = 60, 8
+local base, keep = header .. ':', math.ceil(window * 1.25)
+local buckets, salt = string.match(call('GET', header) or '', '(%d+):(%d+)')
+-- The salt keeps anyone from choosing ids that all fall into one bucket.
+buckets, salt = tonumber(buckets) or 1, tonumber(salt) or time[2] * 256 + now % 256 + 1
+
+local function floorPower(n) return 2 ^ (select(2, math.frexp(n)) - 1) end
+local half = floorPower(buckets)
+
+local function bucketOf(field)
+  local a, b, c, d, e, f = byte(field, 1, 6)
+  local bucket = ((a * 65536 + b * 256 + c) * salt + d * 65536 + e * 256 + f) % 2147483647 % (2 * half)
+  return bucket < buckets and bucket or bucket - half
+end
+
+local function keyOf(bucket) return base .. tohex(bucket, 7) end
+
+local function extend(key, ms)
+  if call('PTTL', key) < ms then call('PEXPIRE', key, string.format('%.0f', ms)) end
+end
+
+-- The header outlives every bucket.
+local function resize(count)
+  buckets, half = count, floorPower(count)
+  call('SET', header, string.format('%d:%d', buckets, salt), 'KEEPTTL')
+  extend(header, keep)
+end
+
+local function remove(key, fields)
+  if fields[1] then call('HDEL', key, unpack(fields)) end
+end
+
+local function split()
+  local last = buckets
+  local from, to = keyOf(last - half), keyOf(last)
+  local fields, moved, kept, m, k = call('HKEYS', from), {}, {}, 0, 0
+  resize(last + 1)
+  for i = 1, #fields do
+    local field = fields[i]
+    if bucketOf(field) == last then m = m + 1; moved[m] = field else k = k + 1; kept[k] = field end
+  end
+  call('COPY', from, to, 'REPLACE')
+  remove(from, moved)
+  remove(to, kept)
+end
+
+local function merge()
+  local last = buckets - 1
+  local from, to = keyOf(last), keyOf(last - floorPower(last))
+  local records = call('HGETALL', from)
+  if #records / 2 + call('HLEN', to) > FULL / 2 then return end
+  if records[1] then
+    call('HSET', to, unpack(records))
+    extend(to, math.max(call('PTTL', from), 1))
+    call('UNLINK', from)
+  end
+  resize(last)
+end
+
+-- A bucket in use comes due every quarter of a window. One that is not in use expires whole.
+local function renew(key)
+  local records, expired = call('HGETALL', key), {}
+  for i = 1, #records, 2 do
+    if expiryOf(records[i + 1]) < now then expired[#expired + 1] = records[i] end
+  end
+  remove(key, expired)
+  extend(key, keep)
+  resize(buckets)
+  if #records / 2 - #expired < SPARSE and buckets > 1 then merge() end
+end`;
+
+/**
+ * KEYS: a table's header. ARGV: deadline, window, operations. An operation is a digest and one byte: the slot within
+ * its page, plus the page's size for a release. A record is its expiry, in hundredths of a second, then its slots' bits.
+ */
+export const PACKED = timelyScript(`
+local call, byte, sub, char, tohex = redis.call, string.byte, string.sub, string.char, bit.tohex
+local header, window, operations = KEYS[1], tonumber(ARGV[2]), ARGV[3]
+local expiry = struct.pack('>I5', math.ceil((now + window) / 10))
+local firstSlot = expiry .. '\\1'
+local function expiryOf(record) return struct.unpack('>I5', record) * 10 end
+${TABLE}
+
+-- Gives whether the slot changed, and whether that added a record.
+local function flip(key, field, slot, claiming)
+  local record = call('HGET', key, field)
+  local ends = record and expiryOf(record) or 0
+  local value = ends >= now and record or expiry
+  local at, mask = 6 + (slot - slot % 8) / 8, bit.lshift(1, slot % 8)
+  local bits = byte(value, at) or 0
+  if (bit.band(bits, mask) == 0) ~= claiming then return false end
+  if #value < at - 1 then value = value .. string.rep('\\0', at - 1 - #value) end
+  -- An expiry never comes closer, even if the window has been shortened.
+  local stamp = claiming and ends < now + window and expiry or sub(value, 1, 5)
+  call('HSET', key, field, stamp .. sub(value, 6, at - 1) .. char(bit.bxor(bits, mask)) .. sub(value, at + 1))
+  return true, not record
+end
+
+local answers = {}
+for i = 1, #operations / ${DIGEST_BYTES + 1} do
+  local last = i * ${DIGEST_BYTES + 1}
+  local field = sub(operations, last - ${DIGEST_BYTES}, last - 1)
+  local sample, _, code = byte(operations, last - 2, last)
+  local key, claiming, changed, added = keyOf(bucketOf(field)), code < ${SLOTS_PER_PAGE}, true, true
+  -- Slot 0 is most often an id's first event, which one command can record.
+  if code ~= 0 or call('HSETNX', key, field, firstSlot) == 0 then
+    changed, added = flip(key, field, code % ${SLOTS_PER_PAGE}, claiming)
+  end
+  if changed and claiming and call('PTTL', key) < window then renew(key) end
+  -- A sample of the additions is enough to keep pace with growth.
+  if added and (sample + salt + now) % 4 == 0 and call('HLEN', key) > FULL then split() end
+  answers[i] = changed and '1' or '0'
+end
+return table.concat(answers)`);
