@@ -1,8 +1,9 @@
 import { LOCKED_DATE, LOCKED_MAP, LOCKED_SET } from './locked.js';
-import { Container, type Player, type Step } from './tape.js';
+import type { Player } from './player.js';
+import { Container, type Step } from './tape.js';
 
 /** Adds an own property, whatever setter or read-only property of that name the target inherits. */
-export function define(target: object, key: string, value: unknown, enumerable = true): void {
+export function define(target: object, key: string | number, value: unknown, enumerable = true): void {
   Object.defineProperty(target, key, { value, enumerable, writable: true, configurable: true });
 }
 
@@ -38,7 +39,7 @@ class SparseArrayStep extends Container<unknown[]> {
 
   fill(target: unknown[], player: Player): void {
     target.length = player.number();
-    for (let left = player.count(); left > 0; left--) define(target, player.text(), player.next());
+    for (let left = player.count(); left > 0; left--) define(target, player.key(), player.next());
   }
 }
 

@@ -2,11 +2,7 @@ import * as v from 'valibot';
 import { CachewallError, quote } from '../common/errors.js';
 import { callback, nameSchema } from '../common/options.js';
 import { type ClassKind, kindOf } from './kinds.js';
-import { type Conversion, ConvertedType, type ObjectType, RecordType } from './object-types.js';
-
-/** Any class, even an abstract one or one with a private constructor. */
-// eslint-disable-next-line @typescript-eslint/no-unsafe-function-type
-export type AnyClass = Function;
+import { type AnyClass, type Conversion, ConvertedType, type ObjectType, RecordType } from './object-types.js';
 
 /** A class with the name to store it under and, if its properties do not say everything, a conversion to data. */
 export interface NamedClass {
@@ -57,7 +53,7 @@ export function textOf(kind: ClassKind, instance: unknown): string {
 export function naturalType(kind: ClassKind, type: AnyClass, name = kind.name): ObjectType {
   const label = [name, kind.fingerprint] as const;
   if (kind.is === 'instance') return new RecordType(label, type.prototype as object, kind.extendsError);
-  return new ConvertedType(label, {
+  return new ConvertedType(label, type, {
     encode: (instance) => textOf(kind, instance),
     decode: (text) => new (type as new (text: string) => unknown)(String(text)),
   });
@@ -72,7 +68,7 @@ export class ClassRegistry {
     const named: Partial<NamedClass> & { class: AnyClass } = typeof option === 'function' ? { class: option } : option;
     const { name, encode, decode, immutable } = named;
     // A conversion is the choice of one cache, and is not lent to others.
-    if (encode && decode) return new ConvertedType([name!, ''], { encode, decode, immutable });
+    if (encode && decode) return new ConvertedType([name!, ''], named.class, { encode, decode, immutable });
     const kind = kindOf(named.class.prototype as object);
     if (!('fingerprint' in kind) || (name ?? kind.name) === '') {
       const problem =

@@ -1,8 +1,9 @@
 import { CachewallError, quote } from '../common/errors.js';
 import { type ClassOption, type ClassRegistry, identityOf, naturalType } from './class-registry.js';
 import type { ClassKind } from './kinds.js';
-import { BUILT_IN_TYPES, type ObjectType, type TypeLabel } from './object-types.js';
+import { BUILT_IN_TYPES, type ObjectType } from './object-types.js';
 import { Refusal } from './refusal.js';
+import type { TypeLabel } from './signature.js';
 
 const NAME_IT = 'List it in `classes` as { name, class }, under a name of its own';
 
@@ -41,8 +42,9 @@ export class ClassScope {
     }
   }
 
-  get hasTwins(): boolean {
-    return this.#twins.size > 0;
+  /** When this changes, a label that resolved before may no longer. */
+  get twinCount(): number {
+    return this.#twins.size;
   }
 
   /** The type of a class that was declared or met before. */

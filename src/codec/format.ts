@@ -26,7 +26,7 @@ export const Token = {
   NearDefinition: 208,
   /** 32 bits: the place of an earlier definition. */
   FarDefinition: 240,
-  /** 32 bits of hint, then a text token with the signature. */
+  /** A `Signature`. */
   NewDefinition: 241,
   Int32: 242,
   Float64: 243,

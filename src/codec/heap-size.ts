@@ -11,12 +11,12 @@ const BUILT_OBJECT = 64;
 const BUILT_MEMBER = 16;
 
 /** The memory that a tape keeps alive, with that of one built value if it is `shared`. */
-export function heapSize(tape: Tape, shared: boolean): number {
-  let bytes = SNAPSHOT + tape.length * (shared ? SLOT + BUILT_MEMBER : SLOT);
+export function heapSize(tape: Tape, shared: boolean, wideCharacters = countWide(tape)): number {
+  let bytes = SNAPSHOT + wideCharacters + tape.length * (shared ? SLOT + BUILT_MEMBER : SLOT);
   for (const item of tape) {
     if (typeof item === 'string') {
       const { length } = item;
-      bytes += STRING + (length < SHORTEST_VIEW ? length + 4 : VIEW + (isWide(item) ? 2 * length : length));
+      bytes += STRING + length + (length < SHORTEST_VIEW ? 0 : VIEW);
     } else if (typeof item === 'number') {
       if ((item | 0) !== item) bytes += BOXED;
     } else if (typeof item === 'object') {
@@ -26,4 +26,11 @@ export function heapSize(tape: Tape, shared: boolean): number {
     }
   }
   return bytes;
+}
+
+function countWide(tape: Tape): number {
+  let count = 0;
+  for (const item of tape)
+    if (typeof item === 'string' && item.length >= SHORTEST_VIEW && isWide(item)) count += item.length;
+  return count;
 }

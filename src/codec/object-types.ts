@@ -1,16 +1,15 @@
 import { ERROR_TYPES } from './kinds.js';
-import type { Player, Step } from './tape.js';
-import { hintOf } from './text.js';
+import type { Player } from './player.js';
+import { Signature, type TypeLabel } from './signature.js';
+import type { Step } from './tape.js';
 
-/** How stored bytes name a type. The fingerprint is null for a built-in one. */
-export type TypeLabel = readonly [name: string, fingerprint: string | null];
+/** Any class, even an abstract one or one with a private constructor. */
+// eslint-disable-next-line @typescript-eslint/no-unsafe-function-type
+export type AnyClass = Function;
 
 /** A step that stored bytes spell out, because it depends on the user's data. */
 export interface Definition extends Step {
-  /** JSON: the type's label, then for a shape its keys and those that are not enumerable. */
-  readonly signature: string;
-  /** A hash of the signature. */
-  readonly hint: number;
+  readonly signature: Signature;
 }
 
 /** Objects that consist of a prototype and properties. */
@@ -47,15 +46,14 @@ export interface Conversion {
 
 /** A class that is stored as other data. On a tape it is followed by that data. */
 export class ConvertedType implements Definition {
-  readonly signature: string;
-  readonly hint: number;
+  readonly signature: Signature;
 
   constructor(
     readonly label: TypeLabel,
+    readonly owner: AnyClass,
     readonly conversion: Conversion,
   ) {
-    this.signature = JSON.stringify([label]);
-    this.hint = hintOf(this.signature);
+    this.signature = new Signature([label]);
   }
 
   // The instance may keep and change its data, which is therefore locked only if the class is immutable.
@@ -65,7 +63,9 @@ export class ConvertedType implements Definition {
     const data = player.next();
     player.locking = locking;
     player.shareable = shareable;
-    return this.conversion.decode(data);
+    const instance = this.conversion.decode(data);
+    if (instance instanceof this.owner) return instance;
+    throw new TypeError(`decode of ${this.label[0]} did not give an instance of its class`);
   }
 
   lock(): boolean {

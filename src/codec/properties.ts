@@ -1,9 +1,9 @@
-import { isDeepStrictEqual, types } from 'node:util';
+import { inspect, isDeepStrictEqual, types } from 'node:util';
 import { quote } from '../common/errors.js';
 import { DECLARE_IT } from './kinds.js';
 import { Refusal } from './refusal.js';
 
-type Lookup = (this: object, key: string) => unknown;
+type Lookup = (this: object, key: string | number) => unknown;
 
 // These tell an accessor from data without allocating a descriptor for each property.
 const { __lookupGetter__: getterOf, __lookupSetter__: setterOf } = Object.prototype as Record<
@@ -11,14 +11,19 @@ const { __lookupGetter__: getterOf, __lookupSetter__: setterOf } = Object.protot
   Lookup
 >;
 
+// Listing an array's keys makes a string of each index. Only `inspect` can list the other keys alone.
+const LONGEST_LISTED = 64;
+const ONLY_EXTRAS = { showHidden: true, maxArrayLength: 0, depth: 0, customInspect: false, colors: false };
+
 /** The names of all own properties, enumerable or not. */
 export function namesOf(object: object): string[] {
-  refuseSymbolKeys(object);
+  const symbols = Object.getOwnPropertySymbols(object);
+  if (symbols.length > 0) throw new Refusal(`has the symbol key ${quote(String(symbols[0]))}`, DECLARE_IT);
   return Object.getOwnPropertyNames(object);
 }
 
 /** The value of an own property. A getter is refused without being run: it may start a query. */
-export function dataAt(object: object, key: string): unknown {
+export function dataAt(object: object, key: string | number): unknown {
   if (getterOf.call(object, key) === undefined) {
     const value = (object as Record<string, unknown>)[key];
     if (value !== undefined || setterOf.call(object, key) === undefined) return value;
@@ -33,10 +38,19 @@ export function dataAt(object: object, key: string): unknown {
 
 /** Whether an array has an element at every index, and nothing else. */
 export function isDense(array: readonly unknown[]): boolean {
-  refuseSymbolKeys(array);
-  if (Object.values(array).length !== array.length) return false;
-  for (let index = 0; index < array.length; index++) if (array[index] === undefined && !(index in array)) return false;
-  return true;
+  if (!Array.isArray(array)) throw new Refusal('inherits from Array but is not one');
+  const { length } = array;
+  if (length > LONGEST_LISTED && inspect(array, ONLY_EXTRAS) === `[ ... ${length} more items, [length]: ${length} ]`) {
+    for (let index = 0; index < length; index++) if (!(index in array)) return false;
+    return true;
+  }
+  // Indexes are listed first, then `length`, then the rest.
+  const names = namesOf(array);
+  return names.length === length + 1 && names[length] === 'length';
+}
+
+export function hiddenAmong(object: object, names: readonly string[]): string[] {
+  return names.filter((name) => !Object.prototype.propertyIsEnumerable.call(object, name));
 }
 
 /** Refuses a Date, Map, Set, RegExp or binary value that was given properties of its own. */
@@ -50,9 +64,4 @@ export function refuseExtras(object: object, expected = 0): void {
 
 export function notData(value: unknown): Refusal {
   return new Refusal(`is a ${typeof value}`);
-}
-
-function refuseSymbolKeys(object: object): void {
-  const symbols = Object.getOwnPropertySymbols(object);
-  if (symbols.length > 0) throw new Refusal(`has the symbol key ${quote(String(symbols[0]))}`, DECLARE_IT);
 }

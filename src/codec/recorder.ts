@@ -3,7 +3,8 @@ import { ARRAY, DATE, MAP, REFERENCE, REGEXP, SET, SPARSE_ARRAY } from './built-
 import type { ClassScope } from './class-scope.js';
 import { kindOf, prototypeOf } from './kinds.js';
 import { BARE, BUILT_IN_TYPES, ConvertedType, type ObjectType, PLAIN, type RecordType } from './object-types.js';
-import { dataAt, isDense, namesOf, notData, refuseExtras } from './properties.js';
+import { TapePlayer } from './player.js';
+import { dataAt, hiddenAmong, isDense, namesOf, notData, refuseExtras } from './properties.js';
 import { MAX_DEPTH, Refusal } from './refusal.js';
 import type { ShapeTable } from './shape-table.js';
 import { MAX_SHAPE_KEYS } from './shape.js';
@@ -12,6 +13,7 @@ import { detached } from './text.js';
 
 /** Stands for the place of an object that is being converted, and so cannot be referred to yet. */
 const CONVERTING = -1;
+const IS_INDEX = /^(?:0|[1-9]\d{0,8})$/;
 const LOOKS_LIKE_ID = /^\d|\d{3}/;
 
 /** Lays one value on a tape, refusing whatever would not come back the same. */
@@ -21,6 +23,7 @@ export class Recorder {
   readonly #tape: Item[] = [];
   readonly #places = new Map<object, number>();
   #depth = 0;
+  #converted = false;
 
   constructor(classes: ClassScope, shapes: ShapeTable) {
     this.#classes = classes;
@@ -29,6 +32,8 @@ export class Recorder {
 
   record(value: unknown): Tape {
     this.#value(value);
+    // A `decode` that fails must refuse the value now, and not fail every hit on it.
+    if (this.#converted) new TapePlayer(this.#tape, false).play();
     // The copy has no spare capacity.
     return this.#tape.slice();
   }
@@ -96,6 +101,7 @@ export class Recorder {
   #instance(instance: object, type: ObjectType): void {
     if (!(type instanceof ConvertedType)) return this.#record(instance, type);
     const place = this.#tape.push(type) - 1;
+    this.#converted = true;
     this.#places.set(instance, CONVERTING);
     try {
       this.#value(type.conversion.encode(instance));
@@ -108,9 +114,8 @@ export class Recorder {
   #record(object: object, type: RecordType): void {
     const keys = Object.keys(object);
     const names = namesOf(object);
-    if (names.length > keys.length) {
-      const hidden = names.filter((name) => !Object.prototype.propertyIsEnumerable.call(object, name));
-      this.#tape.push(this.#shapes.shapeOf(type, names, hidden));
+    if (names.length > keys.length || type.isError) {
+      this.#tape.push(this.#shapes.shapeOf(type, names, hiddenAmong(object, names)));
       return this.#properties(object, names, false);
     }
     // Keys that are data would make a new shape of nearly every object.
@@ -125,7 +130,7 @@ export class Recorder {
     try {
       for (; index < keys.length; index++) {
         const key = keys[index]!;
-        if (withKeys) this.#tape.push(key);
+        if (withKeys) this.#tape.push(IS_INDEX.test(key) ? Number(key) : key);
         this.#value(dataAt(object, key));
       }
     } catch (error) {
@@ -136,13 +141,15 @@ export class Recorder {
   #array(array: readonly unknown[]): void {
     const { length } = array;
     if (!isDense(array)) {
+      if (hiddenAmong(array, namesOf(array)).length > 1)
+        throw new Refusal('is an array with hidden properties', 'Copy it: [...array]');
       this.#tape.push(SPARSE_ARRAY, length);
       return this.#properties(array, Object.keys(array), true);
     }
     this.#tape.push(ARRAY, length);
     let index = 0;
     try {
-      for (; index < length; index++) this.#value(array[index]);
+      for (; index < length; index++) this.#value(dataAt(array, index));
     } catch (error) {
       throw Refusal.of(error).under(index);
     }

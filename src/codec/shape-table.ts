@@ -1,23 +1,17 @@
 import { LRUCache } from 'lru-cache';
-import * as v from 'valibot';
 import { type ClassScope, UnknownClassError } from './class-scope.js';
 import { ConvertedType, type Definition, type RecordType } from './object-types.js';
 import { type CodeBudget, Shape } from './shape.js';
-import { detached } from './text.js';
+import { int32At, Signature } from './signature.js';
 
-const TABLE_BYTES = 512 * 1024;
+const TABLE_BYTES = 1024 * 1024;
 const MAX_COMPILED = 256;
 const MAX_ALIKE = 8;
 
-const signatureSchema = v.tuple([
-  v.tuple([v.string(), v.nullable(v.string())]),
-  v.nullish(v.array(v.string())),
-  v.optional(v.array(v.string())),
-]);
-
 interface Stored {
-  signature: string;
+  signature: Signature;
   definition: Definition;
+  twins: number;
 }
 
 /** The shapes that one codec has used lately. It is only a cache: tapes and stored bytes carry their own shapes. */
@@ -27,9 +21,9 @@ export class ShapeTable implements CodeBudget {
     maxSize: TABLE_BYTES,
     sizeCalculation: (alike) => alike.reduce((sum, shape) => sum + shape.bytes, 0),
   });
-  readonly #byHint = new LRUCache<number, Stored>({
+  readonly #bySignature = new LRUCache<number, Stored>({
     maxSize: TABLE_BYTES,
-    sizeCalculation: ({ signature }) => 300 + 8 * signature.length,
+    sizeCalculation: ({ signature }) => 1000 + 20 * signature.bytes.length,
   });
   readonly #compiled = new Set<Shape>();
 
@@ -37,7 +31,7 @@ export class ShapeTable implements CodeBudget {
     this.#classes = classes;
   }
 
-  shapeOf(type: RecordType, keys: readonly string[] | null, hidden?: readonly string[]): Shape {
+  shapeOf(type: RecordType, keys: readonly string[] | null, hidden?: readonly string[] | null): Shape {
     const sample = keys ? sampleOf(keys) : 0;
     const alike = this.#byKeys.get(sample) ?? [];
     for (const shape of alike) {
@@ -49,17 +43,11 @@ export class ShapeTable implements CodeBudget {
     return shape;
   }
 
-  /** What a stored signature means here. The hint, a hash stored beside it, spares hashing it on each read. */
-  resolve(hint: number, signature: string): Definition {
-    const known = this.#byHint.get(hint);
-    if (known?.signature === signature && !this.#classes.hasTwins) return known.definition;
-    const [label, keys, hidden] = v.parse(signatureSchema, JSON.parse(signature));
-    const type = this.#classes.resolve(label);
-    // The writer may have declared the class in another way.
-    if (type instanceof ConvertedType !== (keys === undefined)) throw new UnknownClassError(label[0]);
-    const definition = type instanceof ConvertedType ? type : this.shapeOf(type, keys ?? null, hidden);
-    this.#byHint.set(hint, { signature: detached(signature), definition });
-    return definition;
+  /** What the stored signature that starts at `at` means in this process. */
+  resolve(bytes: Buffer, at: number): Definition {
+    const known = this.#bySignature.get(int32At(bytes, at));
+    const isCurrent = known?.signature.isAt(bytes, at) && known.twins === this.#classes.twinCount;
+    return isCurrent ? known!.definition : this.#parse(bytes, at);
   }
 
   admit(shape: Shape): void {
@@ -67,6 +55,20 @@ export class ShapeTable implements CodeBudget {
     const [oldest] = this.#compiled;
     this.#compiled.delete(oldest!);
     oldest!.dropCode();
+  }
+
+  #parse(bytes: Buffer, at: number): Definition {
+    const description = Signature.parse(bytes, at);
+    const signature = new Signature(description);
+    // Else one damaged entry would change how sound ones are read.
+    if (!signature.isAt(bytes, at)) throw new RangeError('a signature does not match its hash');
+    const [label, keys, hidden] = description;
+    const type = this.#classes.resolve(label);
+    // The writer may have declared the class in another way.
+    if (type instanceof ConvertedType !== (keys === undefined)) throw new UnknownClassError(label[0]);
+    const definition = type instanceof ConvertedType ? type : this.shapeOf(type, keys ?? null, hidden);
+    this.#bySignature.set(int32At(bytes, at), { signature, definition, twins: this.#classes.twinCount });
+    return definition;
   }
 }
 

@@ -1,18 +1,15 @@
 import { define } from './built-ins.js';
-import { type Definition, PLAIN, type RecordType } from './object-types.js';
-import { Container, type Player } from './tape.js';
-import { hintOf } from './text.js';
+import type { Definition, RecordType } from './object-types.js';
+import type { Player } from './player.js';
+import { compile, type Compiled, inherits } from './shape-code.js';
+import { Signature } from './signature.js';
+import { Container } from './tape.js';
 
 /** Objects with more keys than this carry them on the tape. */
 export const MAX_SHAPE_KEYS = 128;
 
 const USES_BEFORE_COMPILING = 100;
 const TAPES_THAT_PAY = 16;
-
-interface Compiled {
-  build(player: Player): object;
-  fill(target: object, player: Player): void;
-}
 
 /** Limits how many shapes hold compiled code. */
 export interface CodeBudget {
@@ -24,11 +21,10 @@ export interface CodeBudget {
  * Without `keys` it is a dictionary, followed by a count, and each key and value.
  */
 export class Shape extends Container implements Definition {
-  /** Memory taken, without compiled code. */
+  /** Memory taken, with the signature and V8's own record of the layout, but without compiled code. */
   readonly bytes: number;
   readonly #budget: CodeBudget;
-  #signature: string | undefined;
-  #hint: number | undefined;
+  #signature: Signature | undefined;
   #compiled: Compiled | undefined;
   #usesLeft: number;
   #payersLeft = TAPES_THAT_PAY;
@@ -42,25 +38,19 @@ export class Shape extends Container implements Definition {
   ) {
     super();
     this.#budget = budget;
-    this.bytes = (keys ?? []).reduce((sum, key) => sum + 40 + 2 * key.length, hidden ? 500 : 200);
+    this.bytes = (keys ?? []).reduce((sum, key) => sum + 100 + 3 * key.length, hidden ? 1000 : 700);
     const compilable = keys !== null && keys.length <= MAX_SHAPE_KEYS && !hidden && !type.isError;
     this.#usesLeft = compilable ? USES_BEFORE_COMPILING : Infinity;
   }
 
-  get signature(): string {
-    return (this.#signature ??= JSON.stringify([
-      this.type.label,
-      this.keys,
-      ...(this.hidden ? [[...this.hidden]] : []),
-    ]));
-  }
-
-  get hint(): number {
-    return (this.#hint ??= hintOf(this.signature));
+  get signature(): Signature {
+    const { type, keys, hidden } = this;
+    return (this.#signature ??= new Signature([type.label, keys, hidden && [...hidden]]));
   }
 
   create(): object {
-    return this.type.create();
+    // Without a prototype V8 starts with a hash table, and no key can meet an inherited setter.
+    return this.keys ? this.type.create() : (Object.create(null) as object);
   }
 
   override build(player: Player): object {
@@ -69,9 +59,16 @@ export class Shape extends Container implements Definition {
 
   fill(target: object, player: Player): void {
     if (this.#compiled) return this.#compiled.fill(target, player);
+    const members = target as Record<string, unknown>;
+    if (!this.keys) {
+      for (let left = player.count(); left > 0; left--) members[player.key()] = player.next();
+      return void Object.setPrototypeOf(target, this.type.prototype);
+    }
     if (--this.#usesLeft === 0) this.#compile();
-    if (this.keys) for (const key of this.keys) this.#put(target, key, player.next());
-    else for (let left = player.count(); left > 0; left--) this.#put(target, this.#key(player), player.next());
+    for (const key of this.keys) {
+      if (this.hidden || inherits(this.type, key)) define(target, key, player.next(), !this.hidden?.has(key));
+      else members[key] = player.next();
+    }
   }
 
   /** A rare shape is charged to the tapes that use it. A common one costs each of them next to nothing. */
@@ -87,46 +84,8 @@ export class Shape extends Container implements Definition {
     this.#usesLeft = 100 * USES_BEFORE_COMPILING;
   }
 
-  #key(player: Player): string | number {
-    const key = player.next();
-    if (typeof key !== 'string' && typeof key !== 'number') throw new TypeError('a key is missing');
-    return key;
-  }
-
-  #put(target: object, key: string | number, value: unknown): void {
-    if (this.hidden || this.#inherits(key)) define(target, `${key}`, value, !this.hidden?.has(`${key}`));
-    else (target as Record<string, unknown>)[key] = value;
-  }
-
-  // Assigning such a key could run a setter, `__proto__` above all.
-  #inherits(key: string | number): boolean {
-    return this.type.prototype !== null && key in this.type.prototype;
-  }
-
-  // Code that names its keys builds an object many times as fast as a loop. Keys enter it only as JSON strings.
   #compile(): void {
-    const keys = this.keys!.map((key) => ({ text: JSON.stringify(key), inherited: this.#inherits(key) }));
-    const statements = (target: string): string =>
-      keys
-        .map(({ text, inherited }) =>
-          inherited ? `define(${target}, ${text}, player.next());` : `${target}[${text}] = player.next();`,
-        )
-        .join('');
-    const literal = keys.map(({ text, inherited }) => `${inherited ? `[${text}]` : text}: player.next()`).join();
-    const source = `'use strict';
-      function Instance(player) { ${statements('this')} }
-      Instance.prototype = prototype;
-      return {
-        build(player) { return ${this.type === PLAIN ? `{ ${literal} }` : this.type.prototype ? 'new Instance(player)' : 'this.fill(Object.create(null), player)'}; },
-        fill(target, player) { ${statements('target')} return target; },
-      };`;
-    try {
-      // eslint-disable-next-line @typescript-eslint/no-implied-eval
-      const factory = new Function('prototype', 'define', source) as (...parts: unknown[]) => Compiled;
-      this.#compiled = factory(this.type.prototype, define);
-      this.#budget.admit(this);
-    } catch {
-      // Under --disallow-code-generation-from-strings the loop stays in use.
-    }
+    this.#compiled = compile(this.type, this.keys!);
+    if (this.#compiled) this.#budget.admit(this);
   }
 }

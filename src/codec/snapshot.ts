@@ -1,5 +1,6 @@
 import { heapSize } from './heap-size.js';
-import { Player, type Tape } from './tape.js';
+import { TapePlayer } from './player.js';
+import type { Tape } from './tape.js';
 
 /** A value at rest, which nothing can change. */
 export interface Snapshot<T> {
@@ -12,18 +13,20 @@ export interface Snapshot<T> {
 export class TapeSnapshot<T> implements Snapshot<T> {
   readonly tape: Tape;
   readonly #immutable: boolean;
+  readonly #wideCharacters: number | undefined;
   #heapBytes = 0;
   /** A built value: for the next reader, or for all of them if `#shared`. */
   #built: T | undefined;
   #shared = false;
 
-  constructor(tape: Tape, immutable: boolean) {
+  constructor(tape: Tape, immutable: boolean, wideCharacters?: number) {
+    this.#wideCharacters = wideCharacters;
     this.tape = tape;
     this.#immutable = immutable;
   }
 
   get heapBytes(): number {
-    return (this.#heapBytes ||= heapSize(this.tape, this.#immutable));
+    return (this.#heapBytes ||= heapSize(this.tape, this.#immutable, this.#wideCharacters));
   }
 
   read(): T {
@@ -36,7 +39,7 @@ export class TapeSnapshot<T> implements Snapshot<T> {
 
   /** Builds the value for the next read, which proves that the tape plays. */
   prepare(): this {
-    const player = new Player(this.tape, this.#immutable);
+    const player = new TapePlayer(this.tape, this.#immutable);
     this.#built = player.play() as T;
     this.#shared = this.#immutable && player.shareable;
     return this;

@@ -1,4 +1,5 @@
 import { Binary } from './binary.js';
+import { ByteSink } from './byte-sink.js';
 import {
   CONSTANTS,
   HEADER_BYTES,
@@ -12,115 +13,102 @@ import type { Definition } from './object-types.js';
 import { Anchor, type Item, type Step, type Tape } from './tape.js';
 import { isWide } from './text.js';
 
-/** Enough for any token but the contents of a long text or a binary value. */
+/** Enough for the tokens of any one item, without contents of variable length. */
 const TOKEN_ROOM = 32;
 
-/** Turns one tape into bytes. */
+/** Turns tapes into bytes. It runs none of the user's code, so one writer can serve every call. */
 export class TapeWriter {
-  readonly #definitions = new Map<Step, number>();
-  /** Long contents, each with the place among the tokens where it goes. They are copied once, into the result. */
-  readonly #inserts: { at: number; content: string | Uint8Array; encoding: BufferEncoding }[] = [];
-  #insertedBytes = 0;
-  #tokens: Buffer = Buffer.allocUnsafe(256);
-  #at = 0;
-  #narrow = '';
+  readonly #tokens = new ByteSink();
+  readonly #narrow = new ByteSink();
   #wide = '';
 
   write(tape: Tape): Buffer {
-    for (const item of tape) {
-      if (this.#at + TOKEN_ROOM > this.#tokens.length) this.#grow();
-      this.#item(item);
+    const tokens = this.#tokens;
+    const definitions = new Map<Step, number>();
+    try {
+      tokens.length = HEADER_BYTES;
+      for (const item of tape) {
+        tokens.reserve(TOKEN_ROOM);
+        if (typeof item === 'string') this.#text(item);
+        else if (typeof item === 'number') this.#number(item);
+        else this.#other(item, definitions);
+      }
+      return this.#assemble(tape.length);
+    } finally {
+      tokens.reset();
+      this.#narrow.reset();
+      this.#wide = '';
     }
-    const tokenBytes = this.#at + this.#insertedBytes;
-    const bytes = Buffer.allocUnsafe(HEADER_BYTES + tokenBytes + this.#narrow.length + 2 * this.#wide.length);
-    bytes[0] = VERSION;
-    bytes.writeUInt32LE(tape.length, 1);
-    bytes.writeUInt32LE(tokenBytes, 5);
-    bytes.writeUInt32LE(this.#narrow.length, 9);
-    let end = HEADER_BYTES;
-    let copied = 0;
-    for (const { at, content, encoding } of this.#inserts) {
-      end += this.#tokens.copy(bytes, end, copied, (copied = at));
-      if (typeof content !== 'string') bytes.set(content, end);
-      end += typeof content === 'string' ? bytes.write(content, end, encoding) : content.length;
-    }
-    end += this.#tokens.copy(bytes, end, copied, this.#at);
-    if (this.#narrow) end += bytes.write(this.#narrow, end, 'latin1');
-    if (this.#wide) bytes.write(this.#wide, end, 'utf16le');
+  }
+
+  #assemble(items: number): Buffer {
+    const tokens = this.#tokens;
+    const tokensEnd = tokens.length;
+    tokens.length = 0;
+    this.#tagged(VERSION, items);
+    tokens.int32(tokensEnd - HEADER_BYTES);
+    tokens.int32(this.#narrow.length);
+    tokens.length = tokensEnd;
+    const bytes = Buffer.allocUnsafe(tokensEnd + this.#narrow.length + 2 * this.#wide.length);
+    const narrowEnd = this.#narrow.copyTo(bytes, tokens.copyTo(bytes, 0));
+    if (this.#wide) bytes.write(this.#wide, narrowEnd, 'utf16le');
     return bytes;
   }
 
-  #item(item: Item): void {
-    if (typeof item === 'string') return this.#text(item);
-    if (typeof item === 'number') return this.#number(item);
+  #other(item: Exclude<Item, string | number>, definitions: Map<Step, number>): void {
+    const tokens = this.#tokens;
     if (typeof item === 'bigint') {
-      this.#byte(Token.BigInt);
-      return this.#text(item < 0n ? item.toString(16) : `+${item.toString(16)}`);
-    }
-    const constant = CONSTANTS.indexOf(item);
-    if (constant >= 0) return this.#byte(Token.Constant + constant);
-    if (item instanceof Anchor) {
+      tokens.byte(Token.BigInt);
+      this.#text(item < 0n ? item.toString(16) : `+${item.toString(16)}`);
+    } else if (item instanceof Anchor) {
       this.#tagged(Token.Anchor, item.id);
-      this.#item(item.step);
+      this.#other(item.step, definitions);
     } else if (item instanceof Binary) {
-      this.#byte(Token.Binary);
-      this.#insert(item.type, item.bytes, item.bytes.length, 'binary');
+      tokens.byte(Token.Binary);
+      this.#tagged(item.type, item.bytes.length);
+      tokens.bytes(item.bytes);
+    } else if (typeof item === 'object' && item !== null && 'signature' in item) {
+      this.#definition(item as Definition, definitions);
     } else {
-      this.#definition(item as Definition);
+      tokens.byte(Token.Constant + CONSTANTS.indexOf(item));
     }
   }
 
   #number(value: number): void {
+    const tokens = this.#tokens;
     if ((value | 0) !== value || Object.is(value, -0)) {
-      this.#byte(Token.Float64);
-      this.#at = this.#tokens.writeDoubleLE(value, this.#at);
-    } else if (value >= 0 && value < SMALL_INTEGERS) this.#byte(Token.Integer + value);
+      tokens.byte(Token.Float64);
+      tokens.length = tokens.buffer.writeDoubleLE(value, tokens.length);
+    } else if (value >= 0 && value < SMALL_INTEGERS) tokens.byte(Token.Integer + value);
     else this.#tagged(Token.Int32, value);
   }
 
   #text(text: string): void {
     const { length } = text;
-    const wide = isWide(text);
     if (length > LONGEST_SHORT_TEXT) {
-      if (wide) this.#insert(Token.LongWideText, text, 2 * length, 'utf16le');
-      else this.#insert(Token.LongNarrowText, text, length, 'latin1');
-      return;
+      const wide = isWide(text);
+      this.#tagged(wide ? Token.LongWideText : Token.LongNarrowText, wide ? 2 * length : length);
+      return this.#tokens.text(text, wide ? 'utf16le' : 'latin1');
     }
-    if (wide) {
-      this.#byte(Token.ShortWideText);
+    if (!this.#narrow.narrowText(text)) {
+      this.#tokens.byte(Token.ShortWideText);
       this.#wide += text;
-    } else this.#narrow += text;
-    this.#byte(length);
+    }
+    this.#tokens.byte(length);
   }
 
-  #definition(definition: Definition): void {
-    const place = this.#definitions.get(definition);
+  #definition(definition: Definition, definitions: Map<Step, number>): void {
+    const place = definitions.get(definition);
     if (place === undefined) {
-      this.#definitions.set(definition, this.#definitions.size);
-      this.#tagged(Token.NewDefinition, definition.hint);
-      this.#text(definition.signature);
-    } else if (place < NEAR_DEFINITIONS) this.#byte(Token.NearDefinition + place);
+      definitions.set(definition, definitions.size);
+      this.#tokens.byte(Token.NewDefinition);
+      this.#tokens.bytes(definition.signature.bytes);
+    } else if (place < NEAR_DEFINITIONS) this.#tokens.byte(Token.NearDefinition + place);
     else this.#tagged(Token.FarDefinition, place);
   }
 
-  #insert(tag: number, content: string | Uint8Array, size: number, encoding: BufferEncoding): void {
-    this.#tagged(tag, size);
-    this.#inserts.push({ at: this.#at, content, encoding });
-    this.#insertedBytes += size;
-  }
-
   #tagged(tag: number, operand: number): void {
-    this.#byte(tag);
-    for (let shift = 0; shift < 32; shift += 8) this.#byte(operand >> shift);
-  }
-
-  #byte(byte: number): void {
-    this.#tokens[this.#at++] = byte;
-  }
-
-  #grow(): void {
-    const larger = Buffer.allocUnsafe(4 * this.#tokens.length);
-    larger.set(this.#tokens);
-    this.#tokens = larger;
+    this.#tokens.byte(tag);
+    this.#tokens.int32(operand);
   }
 }

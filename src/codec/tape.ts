@@ -1,3 +1,5 @@
+import type { Player } from './player.js';
+
 /**
  * A value laid flat, in the order of a depth-first walk. A primitive stands for itself. An object is a `Step`,
  * followed by what it holds. A tape is never changed or handed out, so it can be played any number of times.
@@ -57,59 +59,5 @@ export class Anchor implements Step {
 
   ownBytes(): number {
     return 40 + this.step.ownBytes();
-  }
-}
-
-/** Plays a tape once. The tape may come from damaged bytes, so operands are checked as they are taken. */
-export class Player {
-  anchors: Map<number, unknown> | undefined = undefined;
-  /** Whether everything built so far could be locked. */
-  shareable = true;
-  readonly #tape: Tape;
-  #at = 0;
-  #unclaimed: number;
-
-  constructor(
-    tape: Tape,
-    public locking: boolean,
-  ) {
-    this.#tape = tape;
-    this.#unclaimed = tape.length;
-  }
-
-  play(): unknown {
-    const value = this.next();
-    if (this.#at !== this.#tape.length) throw new RangeError('the value and its bytes end at different places');
-    return value;
-  }
-
-  next(): unknown {
-    const item = this.#tape[this.#at++];
-    return typeof item !== 'object' || item === null ? item : this.#build(item);
-  }
-
-  number(): number {
-    const item = this.#tape[this.#at++];
-    if (typeof item !== 'number') throw new TypeError('a number is missing');
-    return item;
-  }
-
-  text(): string {
-    const item = this.#tape[this.#at++];
-    if (typeof item !== 'string') throw new TypeError('a text is missing');
-    return item;
-  }
-
-  /** How many members follow. All counts together cannot pass the tape's length, which bounds time and memory. */
-  count(): number {
-    const count = this.number();
-    if (count >>> 0 !== count || (this.#unclaimed -= count) < 0) throw new RangeError('a count is impossible');
-    return count;
-  }
-
-  #build(step: Step): unknown {
-    const built = step.build(this);
-    if (this.locking && !step.lock(built as object)) this.shareable = false;
-    return built;
   }
 }

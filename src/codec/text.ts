@@ -12,10 +12,3 @@ export function isWide(text: string): boolean {
 export function detached(text: string): string {
   return text.length < SHORTEST_VIEW ? text : ` ${text}`.slice(1);
 }
-
-/** FNV-1a, cut to a small integer. */
-export function hintOf(text: string): number {
-  let hash = 0x811c9dc5;
-  for (let index = 0; index < text.length; index++) hash = Math.imul(hash ^ text.charCodeAt(index), 0x01000193);
-  return hash >>> 2;
-}

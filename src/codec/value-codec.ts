@@ -7,7 +7,6 @@ import { ShapeTable } from './shape-table.js';
 import { type Snapshot, TapeSnapshot } from './snapshot.js';
 import { TapeReader } from './tape-reader.js';
 import { TapeWriter } from './tape-writer.js';
-import { Player } from './tape.js';
 
 export { type Snapshot, UnknownClassError };
 
@@ -16,6 +15,7 @@ export class ValueCodec<T> {
   readonly #classes: ClassScope;
   readonly #shapes: ShapeTable;
   readonly #immutable: boolean;
+  #writer: TapeWriter | undefined;
 
   constructor(registry: ClassRegistry, options: { classes: readonly ClassOption[]; immutable: boolean }) {
     this.#classes = new ClassScope(registry, options.classes);
@@ -34,13 +34,13 @@ export class ValueCodec<T> {
 
   /** Bytes that need nothing else to be read. */
   encode(snapshot: Snapshot<T>): Buffer {
-    return new TapeWriter().write((snapshot as TapeSnapshot<T>).tape);
+    return (this.#writer ??= new TapeWriter()).write((snapshot as TapeSnapshot<T>).tape);
   }
 
   /** A fresh value, frozen when immutable. Throws `CORRUPT_ENTRY` or an `UnknownClassError`. */
   decode(bytes: Buffer): T {
     try {
-      return new Player(new TapeReader(bytes, this.#shapes).read(), this.#immutable).play() as T;
+      return new TapeReader(bytes, this.#shapes, this.#immutable).play() as T;
     } catch (error) {
       throw unreadable(error);
     }
@@ -49,7 +49,8 @@ export class ValueCodec<T> {
   /** Throws as `decode` does. The snapshot holds the value for its first `read()`, which should follow soon. */
   restore(bytes: Buffer): Snapshot<T> {
     try {
-      return new TapeSnapshot<T>(new TapeReader(bytes, this.#shapes).read(), this.#immutable).prepare();
+      const reader = new TapeReader(bytes, this.#shapes, false);
+      return new TapeSnapshot<T>(reader.toTape(), this.#immutable, reader.wideCharacters).prepare();
     } catch (error) {
       throw unreadable(error);
     }
