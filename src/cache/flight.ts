@@ -1,5 +1,6 @@
 import { Deferred } from '../common/deferred.js';
 import type { Entry } from './entry.js';
+import type { LoadFrame } from './load-stack.js';
 import type { Applicant } from './origin-limit.js';
 import type { Uncached } from './results.js';
 import type { Place } from './space.js';
@@ -24,6 +25,7 @@ export class Flight extends Deferred<Outcome> implements ClaimRequest {
   previous: Entry | undefined;
   /** Set from the moment that the loader is called. */
   load: { readonly turn: Turn; readonly checkedAt: number; readonly groups: readonly string[] } | undefined;
+  frame: LoadFrame | undefined;
   trip: Applicant | undefined;
   locks = true;
   failuresSeen = 0;

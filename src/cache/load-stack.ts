@@ -9,6 +9,8 @@ export interface LoadFrame {
   readonly cache: object;
   readonly ids: ReadonlySet<string>;
   readonly slot: Slot;
+  /** The flights that it has started or joined. */
+  readonly awaited: { readonly frame: LoadFrame | undefined }[];
   readonly parent: LoadFrame | undefined;
   isOver: boolean;
 }
@@ -48,4 +50,11 @@ export function isLoading(frame: LoadFrame | undefined, cache: object, id: strin
     !frame.isOver &&
     ((frame.cache === cache && frame.ids.has(id)) || isLoading(frame.parent, cache, id))
   );
+}
+
+/** Whether one load waits for another, directly or through others. */
+export function waitsFor(frame: LoadFrame | undefined, other: LoadFrame): boolean {
+  const reached = new Set([frame]);
+  for (const each of reached) if (each?.isOver === false) for (const flight of each.awaited) reached.add(flight.frame);
+  return reached.has(other);
 }

@@ -17,7 +17,15 @@ export class Origin {
 
   async load(trip: Trip, flights: Flight[], slot: Slot): Promise<void> {
     const { loads, meter, space } = this.#parts;
-    const frame = { cache: space, ids: new Set(flights.map(({ id }) => id)), slot, parent: trip.parent, isOver: false };
+    const frame = {
+      cache: space,
+      ids: new Set(flights.map(({ id }) => id)),
+      slot,
+      awaited: [],
+      parent: trip.parent,
+      isOver: false,
+    };
+    for (const flight of flights) flight.frame = frame;
     const keys = flights.map(({ place }) => place.key);
     const startedAt = now();
     let results: unknown[];

@@ -5,7 +5,7 @@ import type { BloomFilter } from '../filter/filter.js';
 import { Entry, REJECTED } from './entry.js';
 import { Fetcher } from './fetcher.js';
 import { Failure, type Flight, type Outcome } from './flight.js';
-import { isLoading } from './load-stack.js';
+import { isLoading, waitsFor } from './load-stack.js';
 import type { CacheParts } from './parts.js';
 import { RefreshBackoff } from './refresh-backoff.js';
 import { Uncached } from './results.js';
@@ -101,13 +101,15 @@ export class ReadPath {
     const answer = this.#localHit(held) ?? this.#rejection(id);
     if (answer) return answer;
 
-    if (isLoading(trip.parent, space, id)) {
+    const { parent } = trip;
+    if (parent && (isLoading(parent, space, id) || waitsFor(running?.frame, parent))) {
       const message = `${space.label}: the load of ${quote(withoutTenant(id))} needs its own result`;
       return Promise.reject(new CachewallError('LOAD_CYCLE', message));
     }
     if (!running) return this.#lead(trip.add(flights.start(space.placeOf(id, key, trip.source.tags), held)));
     meter.counts.joined++;
-    if (trip.parent) limit.promote(running.trip!);
+    parent?.awaited.push(running);
+    if (parent) limit.promote(running.trip!);
     return this.#join(running, request, trip.source);
   }
 

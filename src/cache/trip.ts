@@ -38,6 +38,7 @@ export class Trip implements Applicant {
   add(flight: Flight): Flight {
     flight.trip = this;
     this.flights.push(flight);
+    this.parent?.awaited.push(flight);
     return flight;
   }
 }
