@@ -28,10 +28,10 @@ export function connectionOptions(): Option[] {
 export function targetOf(command: Command): RedisOptions {
   const flags = command.optsWithGlobals<ConnectionFlags>();
   if (!flags.redis) throw usageError('No server is named: pass --redis URL or set REDIS_URL');
-  const server = flags.redis.startsWith('/') ? { path: flags.redis } : parseUrl(flags.redis);
+  const server: RedisOptions = flags.redis.startsWith('/') ? { path: flags.redis } : parseUrl(flags.redis);
   const tls = tlsOf(flags, flags.redis.startsWith('rediss:'));
   if (flags.sentinel === undefined) return { ...server, tls };
-  const { host, port = 26379, ...credentials } = server as RedisOptions;
+  const { host, port = 26379, ...credentials } = server;
   if (!host || !flags.sentinel) throw usageError("--sentinel needs a name, and a Sentinel's URL in --redis");
   return {
     ...credentials,

@@ -38,7 +38,7 @@ export function totalsTable(title: string, heading: string, totals: [string, Tot
 }
 
 // The name comes last and unpadded, so that it can have any width and be copied whole.
-function table(title: string, headings: string[], rows: string[][]): string | false {
+export function table(title: string, headings: string[], rows: string[][]): string | false {
   const lines = [headings, ...rows];
   const widths = headings.slice(0, -1).map((_, column) => Math.max(...lines.map((line) => line[column]!.length)));
   const padded = lines.map((line) => line.map((cell, column) => cell.padStart(widths[column] ?? 0)).join('  '));

@@ -5,10 +5,12 @@ import { bigKeysCommand } from './bigkeys.js';
 import { connectionOptions } from './connection.js';
 import { deleteCommand } from './delete.js';
 import { doctorCommand } from './doctor.js';
+import { evictCommand } from './evict.js';
+import { inspectCommand } from './inspect.js';
 import { EXIT, printError } from './terminal.js';
 
 const program = new Command('cachewall')
-  .description('Look after the Redis behind a cache: find big keys, remove them without a stall, check its settings.')
+  .description('Look after a cache and the Redis behind it.')
   .option('--json', 'print the result as JSON')
   .configureHelp({ showGlobalOptions: true })
   .configureOutput({ outputError: (text) => printError(text) })
@@ -18,7 +20,7 @@ const program = new Command('cachewall')
   )
   .exitOverride();
 for (const option of connectionOptions()) program.addOption(option);
-for (const command of [bigKeysCommand(), deleteCommand(), doctorCommand()]) {
+for (const command of [bigKeysCommand(), deleteCommand(), doctorCommand(), inspectCommand(), evictCommand()]) {
   program.addCommand(command.copyInheritedSettings(program));
 }
 

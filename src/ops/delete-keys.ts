@@ -34,7 +34,9 @@ const KEYS_SHOWN = 20;
 
 const optionsSchema = v.pipe(
   v.strictObject({
-    keys: v.optional(v.array(v.union([v.string(), v.custom<Buffer>(Buffer.isBuffer)], 'must be text or a Buffer'))),
+    keys: v.optional(
+      v.array(v.union([v.string(), v.custom<Buffer>((given) => Buffer.isBuffer(given))], 'must be text or a Buffer')),
+    ),
     match: v.optional(v.pipe(v.string(), v.nonEmpty('must not be empty'))),
     resume: v.optional(v.boolean()),
     confirm: callback<DeleteOptions['confirm']>(),

@@ -9,7 +9,7 @@ export interface Page {
 }
 
 /** The names that match on every master, a page at a time. A name comes twice if Redis resizes its table meanwhile. */
-export async function* scanKeys(server: Server, match: string, pace: Pace): AsyncGenerator<Page> {
+export async function* scanKeys(server: Server, match: string, pace: Pace): AsyncGenerator<Page, void> {
   const masters = server.masters();
   const sizes = await Promise.all(masters.map((master) => server.sendTo<number>(master, 'dbsize')));
   const total = sizes.reduce((sum, size) => sum + size, 0);

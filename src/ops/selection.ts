@@ -18,7 +18,7 @@ export async function* selectedKeys(
   places: HidingPlaces,
   { keys, match }: Selection,
   pace: Pace,
-): AsyncGenerator<Page> {
+): AsyncGenerator<Page, void> {
   if (keys) return yield* namedKeys(server, places, keys, pace);
   if (match === undefined) return yield* scanKeys(server, hiddenPattern('*'), pace);
   yield* scanKeys(server, hiddenPattern(match), pace);
@@ -33,7 +33,7 @@ async function* namedKeys(
   places: HidingPlaces,
   keys: readonly (string | Buffer)[],
   pace: Pace,
-): AsyncGenerator<Page> {
+): AsyncGenerator<Page, void> {
   const names = [...new Map(keys.map((key) => Buffer.from(key)).map((name) => [name.toString('hex'), name])).values()];
   pace.signal?.throwIfAborted();
   while (names.length > 0) {
