@@ -56,14 +56,14 @@ export function kindOf(prototype: object | null): Kind {
 }
 
 function classify(prototype: object): Kind {
+  if (Object.getOwnPropertyDescriptor(prototype, 'toStringTag')?.value === '[object Decimal]') {
+    return { is: 'Decimal', name: 'Decimal', fingerprint: '', extendsError: false };
+  }
   const members = prototype as Record<string, unknown>;
   const constructor = constructorOf(prototype);
   if (!constructor) {
     // Fastify's query and parameter objects inherit from an empty object in place of null.
     if (Object.getPrototypeOf(prototype) === null && Reflect.ownKeys(prototype).length === 0) return BARE;
-    if (Object.getOwnPropertyDescriptor(prototype, 'toStringTag')?.value === '[object Decimal]') {
-      return { is: 'Decimal', name: 'Decimal', fingerprint: '', extendsError: false };
-    }
     return refused('inherits from an object that is not a class');
   }
   const { name } = constructor;

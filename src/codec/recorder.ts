@@ -14,7 +14,6 @@ import { detached } from './text.js';
 /** Stands for the place of an object that is being converted, and so cannot be referred to yet. */
 const CONVERTING = -1;
 const IS_INDEX = /^(?:0|[1-9]\d{0,8})$/;
-const LOOKS_LIKE_ID = /^\d|\d{3}/;
 
 /** Lays one value on a tape, refusing whatever would not come back the same. */
 export class Recorder {
@@ -119,7 +118,7 @@ export class Recorder {
       return this.#properties(object, names, false);
     }
     // Keys that are data would make a new shape of nearly every object.
-    const isDictionary = keys.length > MAX_SHAPE_KEYS || (keys.length > 0 && LOOKS_LIKE_ID.test(keys[0]!));
+    const isDictionary = keys.length > MAX_SHAPE_KEYS || (looksLikeId(keys[0]) && looksLikeId(keys.at(-1)));
     this.#tape.push(this.#shapes.shapeOf(type, isDictionary ? null : keys));
     this.#properties(object, keys, isDictionary);
   }
@@ -169,4 +168,8 @@ export class Recorder {
       throw Refusal.of(error).via(`.<entry ${index}>`);
     }
   }
+}
+
+function looksLikeId(key: string | undefined): boolean {
+  return key !== undefined && /^\d|\d{3}/.test(key);
 }

@@ -8,6 +8,9 @@ import { TextRun } from './text-run.js';
 
 const { Integer, Constant, NearDefinition, FarDefinition, Int32, Float64 } = Token;
 
+// Holds nothing between calls. Making a view of each entry would cost more than reading a small one.
+const EIGHT_BYTES = new DataView(new ArrayBuffer(8));
+
 /** Plays stored bytes, or turns them back into a tape. Nothing that it gives shares memory with them. */
 export class TapeReader extends Player {
   /** How many of the characters read take two bytes. */
@@ -51,7 +54,7 @@ export class TapeReader extends Player {
     if (token < NearDefinition) return member(CONSTANTS, token - Constant);
     if (token < FarDefinition) return member(this.#definitions, token - NearDefinition);
     if (token === Int32) return this.#int32();
-    if (token === Float64) return this.#bytes.readDoubleLE((this.#at += 8) - 8);
+    if (token === Float64) return this.#float64();
     return this.#rareItem(token);
   }
 
@@ -101,6 +104,12 @@ export class TapeReader extends Player {
     const size = this.#int32() >>> 0;
     if ((this.#at += size) > this.#tokensEnd) throw cutShort();
     return this.#at - size;
+  }
+
+  #float64(): number {
+    EIGHT_BYTES.setInt32(0, this.#int32(), true);
+    EIGHT_BYTES.setInt32(4, this.#int32(), true);
+    return EIGHT_BYTES.getFloat64(0, true);
   }
 
   #int32(): number {
