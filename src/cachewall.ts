@@ -1,3 +1,4 @@
+import * as v from 'valibot';
 import type { Backend, BackendState } from './backend/backend.js';
 import { embeddedBackend } from './backend/embedded-backend.js';
 import { redisBackend } from './backend/redis-backend.js';
@@ -9,7 +10,7 @@ import type { Cache, CacheStats } from './cache/types.js';
 import { ClassRegistry } from './codec/class-registry.js';
 import { tagGroup } from './coherence/groups.js';
 import { CachewallError } from './common/errors.js';
-import { Events, type WallEvents } from './common/events.js';
+import { Events, type LoadWrapper, type WallEvents } from './common/events.js';
 import type { KeyPart } from './common/keys.js';
 import { parseOptions } from './common/options.js';
 import { Tasks } from './common/tasks.js';
@@ -24,12 +25,17 @@ import {
 } from './dedup/deduplication.js';
 import { type CachewallOptions, parseWallOptions } from './wall-options.js';
 
+const healthSchema = v.strictObject({ requireRedis: v.optional(v.boolean()) });
+
 export interface WallStats extends BackendState {
   /** What the local tier holds, by its own estimate. */
   localBytes: number;
   caches: Record<string, CacheStats>;
   dedup: Record<string, DedupStats>;
 }
+
+/** In the shape of a Terminus health indicator's result. */
+export type WallHealth = { cachewall: BackendState & { status: 'up' | 'down' } };
 
 /** A service's caches and ledgers, on one Redis or embedded. Make one per process. */
 export class Cachewall {
@@ -108,6 +114,14 @@ export class Cachewall {
     };
   }
 
+  /** A wall without Redis still answers reads, so it is `down` only when closed, unless `requireRedis` is set. */
+  health(options: { requireRedis?: boolean } = {}): WallHealth {
+    const { requireRedis } = parseOptions(healthSchema, options, 'health');
+    const state = this.#backend.state();
+    const isDown = state.redis === 'closed' || (requireRedis && state.redis === 'degraded');
+    return { cachewall: { status: isDown ? 'down' : 'up', ...state } };
+  }
+
   on<E extends keyof WallEvents>(name: E, listener: (event: WallEvents[E]) => void): this {
     this.#backend.events.on(name, listener);
     return this;
@@ -126,6 +140,11 @@ export class Cachewall {
   /** @internal For adapters: tells listeners of a fault that no caller sees. */
   report(error: unknown): void {
     this.#backend.events.report(error);
+  }
+
+  /** @internal For `cachewall/otel`. */
+  wrapLoads(wrapper: LoadWrapper): void {
+    this.#backend.events.aroundLoad = wrapper;
   }
 
   #evictTags(tags: KeyPart[], tenants: Iterable<string | undefined>): Promise<boolean> {

@@ -1,4 +1,4 @@
-export { Cachewall, type WallStats } from './cachewall.js';
+export { Cachewall, type WallHealth, type WallStats } from './cachewall.js';
 export type { CachewallOptions } from './wall-options.js';
 export type { EntryReport, InspectQuery } from './cache/inspection.js';
 export type { CacheOptions } from './cache/options.js';

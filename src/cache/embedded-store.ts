@@ -36,6 +36,10 @@ export class EmbeddedStore implements SharedStore {
     return Promise.resolve();
   }
 
+  reserve(id: string, entry: Entry): Promise<() => Promise<void>> {
+    return Promise.resolve(() => this.overwrite(id, entry));
+  }
+
   #commit(entry: Entry): Promise<Commit> {
     this.#assertFits(entry);
     return Promise.resolve('stored');

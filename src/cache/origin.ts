@@ -27,17 +27,14 @@ export class Origin {
     };
     for (const flight of flights) flight.frame = frame;
     const keys = flights.map(({ place }) => place.key);
-    const startedAt = now();
     let results: unknown[];
     try {
-      results = await loads.run(frame, () => trip.source.load(keys, trip.context));
+      results = await loads.run(frame, () => meter.load(keys.length, () => trip.source.load(keys, trip.context)));
     } catch (error) {
-      meter.load(keys.length, now() - startedAt, true);
       return this.fail(flights, error);
     } finally {
       slot.release();
     }
-    meter.load(keys.length, now() - startedAt, false);
     flights.forEach((flight, at) => flight.hasLanded || void this.#keep(flight, results[at]));
   }
 

@@ -16,10 +16,9 @@ local tokens = {}
 for i, fence in ipairs(KEYS) do
   local token, life = ARGV[2 * i - 1], ARGV[2 * i]
   if not redis.call('SET', fence, token, 'NX', 'PX', life) then
-    token = redis.call('MGET', fence)[1] or '${SEIZED}'
-    if string.sub(token, 1, 1) ~= '${SEIZED}' and redis.call('PTTL', fence) < tonumber(life) then
-      redis.call('PEXPIRE', fence, life)
-    end
+    local held, left = redis.call('MGET', fence)[1], redis.call('PTTL', fence)
+    if held and left >= 0 then token = held else redis.call('SET', fence, token, 'PX', life) end
+    if string.sub(token, 1, 1) ~= '${SEIZED}' and left < tonumber(life) then redis.call('PEXPIRE', fence, life) end
   end
   tokens[i] = token
 end

@@ -61,6 +61,11 @@ export class RedisStore implements SharedStore {
   }
 
   async overwrite(id: string, entry: Entry): Promise<void> {
+    const commit = await this.reserve(id, entry);
+    await commit();
+  }
+
+  async reserve(id: string, entry: Entry): Promise<() => Promise<void>> {
     const { coherence, entries } = this.#parts;
     const key = this.#keys.keyOf(id);
     let payload: Buffer;
@@ -68,11 +73,14 @@ export class RedisStore implements SharedStore {
       payload = this.#space.payloadOf(entry.snapshot);
     } catch (error) {
       this.#space.report('a value was not stored', error);
-      return entries.erase(key);
+      await entries.erase(key);
+      return () => Promise.resolve();
     }
     const fence = await entries.seize(key);
-    if (now() >= coherence.trustedUntil) await coherence.settle();
-    if ((await this.#write(key, fence, entry, payload)) === 'outdated') await entries.erase(key);
+    return async () => {
+      if (now() >= coherence.trustedUntil) await coherence.settle();
+      if ((await this.#write(key, fence, entry, payload)) === 'outdated') await entries.erase(key);
+    };
   }
 
   async #enter(key: string, lock: LockAttempt | undefined): Promise<Omit<Claim, 'entry'>> {
@@ -89,12 +97,14 @@ export class RedisStore implements SharedStore {
   }
 
   #turn(key: string, lock: HeldLock | undefined, fence: FenceAttempt): Turn {
-    const { tasks, wakeups } = this.#parts;
+    const { coherence, tasks, wakeups } = this.#parts;
     let mayHaveWaiters = true;
     return {
       commit: async (entry): Promise<Commit> => {
         const payload = this.#space.payloadOf(entry.snapshot);
-        if (!fence || fence === 'unreachable') return fence ?? 'refused';
+        // It may have been cut off since it took the fence, and then must keep nothing for longer than `outageTtl`.
+        if (fence === 'unreachable' || !coherence.inTouch) return 'unreachable';
+        if (!fence) return 'refused';
         const outcome = await this.#write(key, fence, entry, payload).catch((error: unknown) =>
           this.#unreachable(error),
         );

@@ -35,4 +35,6 @@ export interface SharedStore {
   claim(requests: readonly ClaimRequest[]): Promise<Claim[]>;
   /** Removes the key's value and fences its loads, then stores the entry if it can. Rejects if it may have failed. */
   overwrite(id: string, entry: Entry): Promise<void>;
+  /** The first half of `overwrite`. It gives the second, which stores nothing if the key was written in between. */
+  reserve(id: string, entry: Entry): Promise<() => Promise<void>>;
 }

@@ -16,40 +16,37 @@ export class WritePath {
   }
 
   evict(id: string): Promise<boolean> {
-    return this.#send(id, 'key', undefined);
+    return this.#announce(id, 'key');
   }
 
   set(place: Place, value: unknown, ttl: number | undefined): Promise<boolean> {
-    const entry = this.#entryFor(place, value, this.#parts.coherence.history.tick, ttl);
-    return this.#send(place.id, entry ? 'set' : 'key', entry);
+    const { coherence, store } = this.#parts;
+    const entry = this.#entryFor(place, value, coherence.history.tick, ttl);
+    return entry ? this.#announce(place.id, 'set', () => store.overwrite(place.id, entry)) : this.evict(place.id);
   }
 
   /**
    * Stores the result of a database write that began at the tick. If another write of the key came in between, nobody
-   * knows which reached the database last, so the key is evicted.
+   * knows which reached the database last, so the key is evicted. The value is stored only after the put has been
+   * announced, since only then has every earlier write been heard.
    */
   async put(place: Place, value: unknown, startedAt: number): Promise<boolean> {
-    const { space, coherence } = this.#parts;
-    const evictions = (): number => coherence.history.keyEvictionsSince(startedAt, space.segment, place.id);
+    const { space, coherence, store, tasks } = this.#parts;
+    const { history } = coherence;
+    const { id } = place;
+    const evictions = (): number => history.keyEvictionsSince(startedAt, space.segment, id);
     const entry = evictions() === 0 ? this.#entryFor(place, value, startedAt, undefined) : undefined;
-    if (!entry) return this.evict(place.id);
-    const confirmed = await this.#announce(place.id, 'put', entry);
-    return confirmed && evictions() > 1 ? this.evict(place.id) : confirmed;
+    if (!entry) return this.evict(id);
+    let commit: (() => Promise<void>) | undefined;
+    if (!(await this.#announce(id, 'put', async () => void (commit = await store.reserve(id, entry))))) return false;
+    if (evictions() > 1 || history.putsSince(startedAt, space.segment, id) > 1) return this.evict(id);
+    if (commit) await tasks.track(commit()).catch((error: unknown) => space.report('a value was not stored', error));
+    return true;
   }
 
-  async #send(id: string, kind: 'key' | 'set', entry: Entry | undefined): Promise<boolean> {
-    const { space, coherence } = this.#parts;
-    const startedAt = coherence.history.tick;
-    const confirmed = await this.#announce(id, kind, entry);
-    // A put that was announced first cannot know of this write, yet may have landed after it.
-    const wasRaced = confirmed && coherence.history.wasPutSince(startedAt, space.segment, id);
-    return wasRaced ? this.#announce(id, 'key', undefined) : confirmed;
-  }
-
-  #announce(id: string, kind: 'key' | 'set' | 'put', entry: Entry | undefined): Promise<boolean> {
-    const { space, store } = this.#parts;
-    const eviction: Eviction = [kind, space.segment, id];
-    return this.#transactions.evict([eviction], entry && (() => store.overwrite(id, entry)));
+  #announce(id: string, kind: 'key' | 'set' | 'put', write?: () => Promise<void>): Promise<boolean> {
+    const eviction: Eviction = [kind, this.#parts.space.segment, id];
+    return this.#transactions.evict([eviction], write);
   }
 
   /** Undefined if the value is not to be stored. The old one must go all the same. */

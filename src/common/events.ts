@@ -21,12 +21,16 @@ export interface Logger {
   error(message: string): void;
 }
 
+/** Runs a call of a loader, as a tracer does. */
+export type LoadWrapper = <R>(cache: string, keys: number, load: () => Promise<R>) => Promise<R>;
+
 const LOG_INTERVAL_MS = 10_000;
 
 /** A wall's typed events. Errors that nobody listens for go to the logger. */
 export class Events {
   /** False until something other than errors is listened for, so that hot paths build no event objects. */
   watched = false;
+  aroundLoad: LoadWrapper = (_cache, _keys, load) => load();
   readonly #emitter = new EventEmitter();
   readonly #logger: Logger;
   readonly #loggedAt = new Map<string, number>();

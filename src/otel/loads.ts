@@ -1,0 +1,30 @@
+import { type Meter, SpanStatusCode, type Tracer } from '@opentelemetry/api';
+import { now } from '../common/clock.js';
+import type { LoadWrapper } from '../common/events.js';
+
+const SECONDS_BUCKETS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
+
+/** Runs each load in an active span, so that the database's own spans fall under it, and records its time. */
+export function loadTracer(tracer: Tracer, meter: Meter): LoadWrapper {
+  const durations = meter.createHistogram('cachewall.load.duration', {
+    description: 'Calls of a loader, and how long they took',
+    unit: 's',
+    advice: { explicitBucketBoundaries: SECONDS_BUCKETS },
+  });
+  return (cache, keys, load) =>
+    tracer.startActiveSpan(`cachewall.load ${cache}`, { attributes: { cache, keys } }, async (span) => {
+      const startedAt = now();
+      let outcome = 'ok';
+      try {
+        return await load();
+      } catch (error) {
+        // Without the message, which often holds the key.
+        outcome = 'failed';
+        span.setStatus({ code: SpanStatusCode.ERROR });
+        throw error;
+      } finally {
+        durations.record((now() - startedAt) / 1000, { cache, outcome });
+        span.end();
+      }
+    });
+}
