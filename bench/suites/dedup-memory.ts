@@ -26,9 +26,9 @@ const CONTENDERS: Contender[] = ['naive', 'key', 'hash', 'intset', 'bitmap', 'pa
 const EVENTS_PER_ID = [1, 4, 20];
 const IDS_PER_STEP = 2000;
 const WINDOW_S = 86_400;
-// These keep the grid to a few minutes. `packed` and `bitmap` are run at every size.
+// Up to this many ids, every cell is measured in full.
+const SMALL = 10_000;
 const MOST_EVENTS_FOR_OTHERS = 400_000;
-const MOST_IDS_OF_EVERY_KIND = 100_000;
 
 const hex = (n: number): string => hash('md5', String(n));
 const ID_KINDS = {
@@ -38,19 +38,21 @@ const ID_KINDS = {
 };
 
 /**
- * A row for each size, kind of id and number of events per id. Above 100,000 ids, only hex ids go on to 4 and 20
- * events, unless `complete` asks for every cell, which takes about half an hour at a million.
+ * A row for each size, kind of id and number of events per id. To keep to a few minutes above 10,000 ids, only hex ids
+ * go on to 4 and 20 events, contenders other than `packed` and `bitmap` stop at 400,000 events, and those two, whose
+ * size depends only on an id's highest slot, are sent only that slot of each stage. `complete` takes no such short cut.
  */
 export async function dedupMemoryRows(sizes = SIZES, { complete = false } = {}): Promise<MemoryRow[]> {
   const rows: MemoryRow[] = [];
   for (const ids of sizes) {
+    const inFull = complete || ids <= SMALL;
     for (const idKind of Object.keys(ID_KINDS) as IdKind[]) {
-      const stages = complete || idKind === 'hex' || ids <= MOST_IDS_OF_EVERY_KIND ? EVENTS_PER_ID : [1];
+      const stages = inFull || idKind === 'hex' ? EVENTS_PER_ID : [1];
       const cells = stages.map((): MemoryRow['bytesPerEvent'] => ({}));
       for (const contender of CONTENDERS) {
-        const always = complete || contender === 'packed' || contender === 'bitmap';
-        const affordable = stages.filter((events) => always || ids * events <= MOST_EVENTS_FOR_OTHERS);
-        const measured = await measure(contender, ids, idKind, affordable);
+        const keepsBits = contender === 'packed' || contender === 'bitmap';
+        const affordable = stages.filter((events) => inFull || keepsBits || ids * events <= MOST_EVENTS_FOR_OTHERS);
+        const measured = await measure(contender, ids, idKind, affordable, keepsBits && !inFull);
         measured.forEach((bytes, stage) => (cells[stage]![contender] = bytes));
       }
       for (const [stage, bytesPerEvent] of cells.entries()) {
@@ -63,17 +65,31 @@ export async function dedupMemoryRows(sizes = SIZES, { complete = false } = {}):
 }
 
 /** Bytes per event after each stage. A stage adds slots to the ids of the one before, on a fresh server. */
-async function measure(contender: Contender, ids: number, idKind: IdKind, stages: number[]): Promise<number[]> {
+async function measure(
+  contender: Contender,
+  ids: number,
+  idKind: IdKind,
+  stages: number[],
+  highestOnly: boolean,
+): Promise<number[]> {
   if (stages.length === 0) return [];
-  // Latency histograms would add about 24 kB at the first use of each command.
   const server = await startRedis();
+  // Latency histograms would add about 24 kB at the first use of each command.
   await server.admin.config('SET', 'latency-tracking', 'no').catch(() => 'before Redis 7 there are none');
   try {
     await record(server, contender, 'warm-up', 1, idKind, 0, 1);
     const before = await settledMemory(server.admin);
     const bytes: number[] = [];
     for (const [stage, events] of stages.entries()) {
-      await record(server, contender, 'track', ids, idKind, stages[stage - 1] ?? 0, events);
+      await record(
+        server,
+        contender,
+        'track',
+        ids,
+        idKind,
+        highestOnly ? events - 1 : (stages[stage - 1] ?? 0),
+        events,
+      );
       bytes.push(((await settledMemory(server.admin)) - before) / (ids * events));
     }
     return bytes;
@@ -115,7 +131,7 @@ async function record(
 
 /** Waits out the rehashing of Redis's own tables, during which it holds two of each. */
 async function settledMemory(admin: Redis): Promise<number> {
-  for (let last = NaN; ; ) {
+  for (let last = NaN; ;) {
     const used = Number(/used_memory:(\d+)/.exec(await admin.info('memory'))![1]);
     const clients = Number(/connected_clients:(\d+)/.exec(await admin.info('clients'))![1]);
     if (clients === 1 && Math.abs(used - last) < 1024) return used;

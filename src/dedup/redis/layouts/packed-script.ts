@@ -4,7 +4,7 @@ import { timelyScript } from '../timely-scripts.js';
 // A table is a header ("buckets:salt") and that many small hashes. It grows and shrinks one bucket at a time (linear
 // hashing), so an id is one look-up away at any volume.
 const TABLE = `
-local FULL, SPARSE = 60, 8
+local FULL, SPARSE = 44, 8
 local base, keep = header .. ':', math.ceil(window * 1.25)
 local buckets, salt = string.match(call('GET', header) or '', '(%d+):(%d+)')
 -- The salt keeps anyone from choosing ids that all fall into one bucket.
