@@ -12,7 +12,7 @@ export function checkEvictable(facts: Facts): Observation | undefined {
   if (!isVolatile(facts) || expiring >= keys * FEW_EXPIRING) return undefined;
   return {
     check: 'nothing-to-evict',
-    summary: `Only ${expiring} of ${keys} keys expire. Once those are gone, this policy acts as noeviction.`,
+    summary: `${expiring} of ${keys} keys have an expiry. With none of those left, this policy acts as noeviction.`,
     cache: effect('warning', 'Keys that never expire push the entries out, and then writes are refused.'),
     dedup: effect('warning', 'Records are among the few keys that can go, so they go first.'),
     fix: 'Give the other keys an expiry or a server of their own. If they too may be dropped, use allkeys-lfu.',
