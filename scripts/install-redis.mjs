@@ -49,7 +49,6 @@ function fromConda(root, downloads, tool) {
     ...process.env,
     CONDA_PKGS_DIRS: downloads,
     CONDA_REGISTER_ENVS: 'false',
-    MAMBA_REGISTER_ENVS: 'false',
   };
   run(tool, ['create', '-y', '-p', root, '--override-channels', '-c', 'conda-forge', 'redis-server>=6.2'], { env });
   return `exec ${quoted(join(root, 'bin/redis-server'))}`;
