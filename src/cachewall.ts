@@ -9,9 +9,20 @@ import { assertFunction } from './cache/sources.js';
 import type { Cache, CacheStats } from './cache/types.js';
 import { ClassRegistry } from './codec/class-registry.js';
 import { tagGroup } from './coherence/groups.js';
+import { Collections } from './collections/collections.js';
+import type {
+  CachedList,
+  CachedRanking,
+  CachedRecord,
+  CachedSet,
+  CachedSetOptions,
+  ListOptions,
+  RankingOptions,
+  RecordOptions,
+} from './collections/types.js';
 import { CachewallError } from './common/errors.js';
 import { Events, type LoadWrapper, type WallEvents } from './common/events.js';
-import type { KeyPart } from './common/keys.js';
+import type { Key, KeyPart } from './common/keys.js';
 import { parseOptions } from './common/options.js';
 import { Tasks } from './common/tasks.js';
 import { Tenancy } from './common/tenancy.js';
@@ -41,6 +52,7 @@ export type WallHealth = { cachewall: BackendState & { status: 'up' | 'down' } }
 export class Cachewall {
   readonly #backend: Backend;
   readonly #caches: Caches;
+  readonly #collections: Collections;
   readonly #deduplication: Deduplication;
   #closing: Promise<void> | undefined;
 
@@ -52,6 +64,7 @@ export class Cachewall {
       ? redisBackend(services, { ...settings, ...settings.shared })
       : embeddedBackend(services, settings.localBytes);
     this.#caches = new Caches(this.#backend, classes, settings);
+    this.#collections = new Collections(this.#backend, this.#caches, classes, settings);
     this.#deduplication = new Deduplication(services, classes, this.#backend.dedupStorage);
   }
 
@@ -64,6 +77,29 @@ export class Cachewall {
   /** Declares a cache. Without options, gives the cache that has the name. */
   cache<T = unknown>(name: string, options?: CacheOptions<T>): Cache<T> {
     return this.#caches.declare(name, options);
+  }
+
+  /** Declares cached lists that are read by page. Like the next three, without options it gives the declared one. */
+  list<T = unknown, K extends Key = Key>(name: string, options?: ListOptions<T, K>): CachedList<T, K> {
+    return this.#collections.declare('list', name, options);
+  }
+
+  /** Declares cached sets of strings. */
+  set<K extends Key = Key>(name: string, options?: CachedSetOptions<K>): CachedSet<K> {
+    return this.#collections.declare('set', name, options);
+  }
+
+  /** Declares cached rankings of members by score. */
+  ranking<K extends Key = Key>(name: string, options?: RankingOptions<K>): CachedRanking<K> {
+    return this.#collections.declare('ranking', name, options);
+  }
+
+  /** Declares cached objects that are read by field. */
+  record<T extends object = Record<string, unknown>, K extends Key = Key>(
+    name: string,
+    options?: RecordOptions<T, K>,
+  ): CachedRecord<T, K> {
+    return this.#collections.declare('record', name, options);
   }
 
   /** Declares a compact ledger that tells first sightings from repeats. */

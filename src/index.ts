@@ -6,6 +6,7 @@ export { uncached } from './cache/results.js';
 export type { LoadContext } from './cache/trip.js';
 export type { Cache, CacheStats } from './cache/types.js';
 export type { ClassOption } from './codec/class-registry.js';
+export type * from './collections/types.js';
 export { CachewallError, type ErrorCode } from './common/errors.js';
 export type { WallEvents } from './common/events.js';
 export type { Key } from './common/keys.js';

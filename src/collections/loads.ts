@@ -1,0 +1,133 @@
+import { type Loaded, uncached } from '../cache/results.js';
+import type { LoadContext } from '../cache/trip.js';
+import type { Cache } from '../cache/types.js';
+import { now } from '../common/clock.js';
+import { CachewallError, messageOf } from '../common/errors.js';
+import type { Key } from '../common/keys.js';
+import { randomId } from '../common/tokens.js';
+import { Intake } from './intake.js';
+import type { Contents } from './kinds/kind.js';
+import { FORMAT, type Manifest } from './manifest.js';
+import { type CollectionParts, Private } from './parts.js';
+
+/** How long data that found no room is held for the callers that waited on its load. */
+const HAND_OVER_MS = 100;
+
+interface Gathered<Reader, Layout> extends Contents<Reader, Layout> {
+  readonly startedAt: number;
+  readonly isStorable: boolean;
+}
+
+/** Calls a collection's `load`, and puts what it gives in Redis or, failing that, in process memory. */
+export class Loads<Reader, Layout> {
+  readonly #parts: CollectionParts<Reader, Layout>;
+  /** By generation. */
+  readonly #arriving = new Map<string, Promise<Reader>>();
+
+  constructor(parts: CollectionParts<Reader, Layout>) {
+    this.#parts = parts;
+  }
+
+  /** The loader of the collection's cache. */
+  async load(key: Key, id: string, context: LoadContext): Promise<Loaded<Manifest<Layout> | Private<Reader>>> {
+    const { caches, depot, backend, kind } = this.#parts;
+    const isPrivate = caches.transactions.isInside;
+    // Listed before the origin is read, so that a slow load never retires the data of a later one.
+    const earlier = (!isPrivate && (await depot?.generationsOf(id))) || [];
+    const contents = await this.#gather(key, context);
+    if (isPrivate || contents?.isStorable === false) return uncached(new Private(contents?.reader ?? kind.absent));
+
+    const generation = randomId();
+    const inRedis = contents && (await this.#store(id, generation, contents, context.signal));
+    if (depot) void backend.tasks.track(depot.retire(id, earlier));
+    if (!contents) return null;
+    if (!inRedis && !this.#shelve(id, generation, contents, this.#parts.settings.idleTtl)) {
+      this.#arriving.set(generation, Promise.resolve(contents.reader));
+      setTimeout(() => this.#arriving.delete(generation), HAND_OVER_MS).unref();
+    }
+    return { format: FORMAT, generation, inRedis };
+  }
+
+  /**
+   * Loads a copy into memory for a generation whose data is out of reach. It is newer than the manifest, so it may be
+   * served for as long as the manifest is valid.
+   */
+  standIn(key: Key, id: string, generation: string): Promise<Reader> {
+    let reader = this.#arriving.get(generation);
+    if (!reader) {
+      reader = this.#loadStandIn(key, id, generation).finally(() => this.#arriving.delete(generation));
+      this.#arriving.set(generation, reader);
+    }
+    return reader;
+  }
+
+  async #loadStandIn(key: Key, id: string, generation: string): Promise<Reader> {
+    const { depot, outageTtl, settings, kind } = this.#parts;
+    const load = async (context: LoadContext): Promise<unknown> => uncached(await this.#gather(key, context));
+    const contents = (await this.#limiter().getOrLoad(randomId(), load)) as Gathered<Reader, Layout> | undefined;
+    const kept = contents ?? { reader: kind.absent, heapBytes: 0, startedAt: now(), isStorable: true };
+    if (kept.isStorable) this.#shelve(id, generation, kept, depot ? outageTtl : settings.idleTtl);
+    return kept.reader;
+  }
+
+  /** A cache that applies `maxLoads` and `timeout` to a load under a made-up key, which a filter would reject. */
+  #limiter(): Cache {
+    const { cache, caches, settings } = this.#parts;
+    if (!cache.hasFilter) return cache;
+    const { timeout, maxLoads, maxQueued } = settings.cache;
+    return caches.declare(`${cache.name}+`, { timeout, maxLoads, maxQueued, tenant: false });
+  }
+
+  async #gather(key: Key, context: LoadContext): Promise<Gathered<Reader, Layout> | undefined> {
+    const { label, settings, codec, kind } = this.#parts;
+    const { load } = settings;
+    const startedAt = now();
+    const loaded = await load(key, context);
+    if (loaded === null || loaded === undefined) return undefined;
+    const intake = new Intake(label, settings, codec, context.signal);
+    const contents = await kind.gather(loaded, intake);
+    context.signal.throwIfAborted();
+    if (intake.refusal) this.#report('it was not stored', intake.refusal);
+    return { ...contents, startedAt, isStorable: !intake.refusal };
+  }
+
+  async #store(
+    id: string,
+    generation: string,
+    contents: Contents<Reader, Layout>,
+    signal: AbortSignal,
+  ): Promise<Manifest<Layout>['inRedis']> {
+    const { depot } = this.#parts;
+    if (!depot || depot.isDown) return undefined;
+    const { layout, parts } = await contents.split(generation);
+    try {
+      await depot.write(id, generation, parts, signal);
+      return { parts: parts.length, layout };
+    } catch (error) {
+      signal.throwIfAborted();
+      if (!depot.isDown) this.#report('Redis did not take it', error);
+      return undefined;
+    }
+  }
+
+  #shelve(
+    id: string,
+    generation: string,
+    { reader, heapBytes, startedAt }: Pick<Gathered<Reader, Layout>, 'reader' | 'heapBytes' | 'startedAt'>,
+    life = Infinity,
+  ): boolean {
+    const { shelf, caches } = this.#parts;
+    const { maxSize } = caches.memory.residents;
+    if (heapBytes > maxSize) {
+      const message = `it takes about ${heapBytes} bytes, and localBytes is ${maxSize}`;
+      this.#report('it was not kept in memory', new CachewallError('VALUE_TOO_LARGE', message));
+    }
+    return shelf.put(id, { generation, reader, heapBytes, startedAt, until: now() + life });
+  }
+
+  #report(what: string, cause: unknown): void {
+    const { backend, label } = this.#parts;
+    const code = cause instanceof CachewallError ? cause.code : 'UNAVAILABLE';
+    backend.events.report(new CachewallError(code, `${label}: ${what}: ${messageOf(cause)}`, { cause }));
+  }
+}
