@@ -173,6 +173,11 @@ export class Cachewall {
     return (this.#closing ??= this.#close());
   }
 
+  /** @internal For adapters: a ledger whose records in Redis go by another name, which ledgers may share. */
+  onceOver<T>(records: string, name: string, options: OnceOptions): Once<T> {
+    return this.#deduplication.once(name, options, records);
+  }
+
   /** @internal For adapters: tells listeners of a fault that no caller sees. */
   report(error: unknown): void {
     this.#backend.events.report(error);

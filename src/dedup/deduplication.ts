@@ -53,12 +53,12 @@ export class Deduplication {
     );
   }
 
-  once<T = unknown>(name: string, options: OnceOptions = {}): Once<T> {
+  once<T = unknown>(name: string, options: OnceOptions = {}, records = name): Once<T> {
     const policy = parseOptions(onceSchema, options, labelOf('once', name));
     return this.#declare('once', name, policy, (ledger) => {
       const values = new ValueCodec(this.#classes, { classes: policy.classes, immutable: false });
       const results = new ResultCodec(ledger, values, policy.maxResultBytes);
-      return new RunLedger<T>(ledger, policy, this.#storage.runs(name, policy), results);
+      return new RunLedger<T>(ledger, policy, this.#storage.runs(records, policy), results);
     });
   }
 
