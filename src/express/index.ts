@@ -1,0 +1,44 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Cachewall } from '../cachewall.js';
+import { CachewallError } from '../common/errors.js';
+import { CachedRoute } from '../http/caching/cached-route.js';
+import { parseResponseCacheOptions, type ResponseCacheOptions } from '../http/caching/options.js';
+import type { Next } from '../http/exchange.js';
+import { IdempotentRoute } from '../http/idempotency/idempotent-route.js';
+import { type IdempotencyOptions, parseIdempotencyOptions } from '../http/idempotency/options.js';
+import { NodeExchange } from '../http/transport/node-exchange.js';
+import type { ExpressRequest } from './request.js';
+
+export type { ExpressRequest };
+export type CacheResponseOptions<Req = ExpressRequest> = ResponseCacheOptions<Req>;
+export type DedupOnceOptions<Req = ExpressRequest> = IdempotencyOptions<Req>;
+
+/** It takes any request, so that it does not change how Express types the route's other handlers. */
+export type Middleware = (request: IncomingMessage, response: ServerResponse, next: Next) => void;
+
+/** Answers GET and HEAD from stored replies. What is mounted before it runs on every request; the rest only on a miss. */
+export function cacheResponse<Req extends IncomingMessage = ExpressRequest>(
+  wall: Cachewall,
+  options: CacheResponseOptions<Req>,
+): Middleware {
+  const route = new CachedRoute(checked(wall, 'cacheResponse'), parseResponseCacheOptions(options, 'cacheResponse'));
+  return function cacheResponse(request, response, next) {
+    route.handle(new NodeExchange(request as Req, response, next));
+  };
+}
+
+/** Runs the handler once per Idempotency-Key, and replays its reply. Mount it after authentication and body parsers. */
+export function dedupOnce<Req extends IncomingMessage = ExpressRequest>(
+  wall: Cachewall,
+  options: DedupOnceOptions<Req>,
+): Middleware {
+  const route = new IdempotentRoute(checked(wall, 'dedupOnce'), parseIdempotencyOptions(options, 'dedupOnce'));
+  return function dedupOnce(request, response, next) {
+    route.handle(new NodeExchange(request as Req, response, next));
+  };
+}
+
+function checked(wall: Cachewall, owner: string): Cachewall {
+  if (typeof (wall as Partial<Cachewall> | undefined)?.cache === 'function') return wall;
+  throw new CachewallError('INVALID_ARGUMENT', `The first argument of ${owner} must be a Cachewall`);
+}

@@ -1,0 +1,82 @@
+import type { Exchange, ReplyHeaders } from './exchange.js';
+import { joined, namesIn } from './header-lists.js';
+
+/** What a handler did to the headers that it found. The rest belongs to each request. */
+export interface OwnHeaders {
+  readonly set: Readonly<Record<string, string>>;
+  readonly appended: readonly (readonly [name: string, value: string])[];
+  readonly removed: readonly string[];
+}
+
+/** They belong to one connection, one moment or one client. */
+const NEVER_REPLAYED = new Set([
+  'age',
+  'cache-status',
+  'connection',
+  'content-length',
+  'date',
+  'idempotent-replayed',
+  'keep-alive',
+  'proxy-authenticate',
+  'proxy-authentication-info',
+  'proxy-connection',
+  'set-cookie',
+  'trailer',
+  'transfer-encoding',
+  'upgrade',
+  'x-cache',
+]);
+
+/** They describe the body, so they stay with it whoever set them. */
+const OF_THE_BODY = new Set(['content-type', 'content-encoding', 'etag']);
+
+export function ownHeaders(before: ReplyHeaders, after: ReplyHeaders): OwnHeaders {
+  const hopByHop = namesIn(after.connection);
+  const isReplayed = (name: string): boolean => !NEVER_REPLAYED.has(name) && !hopByHop.includes(name);
+  const set: [string, string][] = [];
+  const appended: [string, string][] = [];
+  for (const name of Object.keys(after).filter(isReplayed)) {
+    const value = joined(after[name]);
+    const found = Object.hasOwn(before, name) ? joined(before[name]) : undefined;
+    if (name === 'vary') appended.push([name, value]);
+    else if (found === undefined || OF_THE_BODY.has(name)) set.push([name, value]);
+    else if (value.startsWith(`${found}, `)) appended.push([name, value.slice(found.length + 2)]);
+    else if (value !== found) set.push([name, value]);
+  }
+  const removed = Object.keys(before).filter((name) => isReplayed(name) && !Object.hasOwn(after, name));
+  return { set: Object.fromEntries(set), appended, removed };
+}
+
+/** Repeats the handler's changes to headers that this request has set for itself. `set` is left to the caller. */
+export function amendHeaders(exchange: Exchange, { appended, removed }: OwnHeaders): void {
+  for (const name of removed) exchange.removeHeader(name);
+  for (const [name, value] of appended) {
+    const found = joined(exchange.getHeader(name));
+    if (found === '') exchange.setHeader(name, value);
+    else if (name !== 'vary') exchange.setHeader(name, `${found}, ${value}`);
+    else if (found !== value) exchange.setHeader(name, withNames(found, value));
+  }
+}
+
+/** Makes the reply's headers exactly these. Those that stay keep the case of their names. */
+export function replaceHeaders(exchange: Exchange, headers: ReplyHeaders): void {
+  const current = exchange.getHeaders();
+  for (const name of Object.keys(current)) if (headers[name] === undefined) exchange.removeHeader(name);
+  for (const [name, value] of Object.entries(headers)) {
+    if (value === undefined || (name in current && joined(value) === joined(current[name]))) continue;
+    // Fastify would add to a Set-Cookie instead of replacing it.
+    if (name === 'set-cookie') exchange.removeHeader(name);
+    exchange.setHeader(name, value);
+  }
+}
+
+/** A reply that cannot have a body must not state a length. */
+export function lengthHeader(status: number, body: Buffer): ReplyHeaders {
+  return status === 204 || status === 304 ? {} : { 'content-length': String(body.length) };
+}
+
+function withNames(list: string, more: string): string {
+  const known = namesIn(list);
+  const added = more.split(',').filter((name) => namesIn(name).some((lower) => !known.includes(lower)));
+  return [list, ...added.map((name) => name.trim())].join(', ');
+}

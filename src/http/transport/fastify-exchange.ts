@@ -1,0 +1,145 @@
+import type { IncomingMessage, OutgoingHttpHeader, ServerResponse } from 'node:http';
+import { Deferred } from '../../common/deferred.js';
+import {
+  type Draft,
+  type Exchange,
+  hasClientLeft,
+  type Next,
+  NO_BODY,
+  type Reply,
+  type ReplyHeaders,
+} from '../exchange.js';
+import { replaceHeaders } from '../own-headers.js';
+import { isWhole, pretend, stopPretending } from './pretence.js';
+
+export interface FastifyRequest {
+  readonly raw: IncomingMessage;
+  readonly originalUrl: string;
+  readonly body: unknown;
+}
+
+export interface FastifyReply {
+  readonly raw: ServerResponse;
+  statusCode: number;
+  getHeader(name: string): OutgoingHttpHeader | undefined;
+  getHeaders(): ReplyHeaders;
+  header(name: string, value: unknown): unknown;
+  headers(headers: ReplyHeaders): unknown;
+  removeHeader(name: string): unknown;
+  send(payload?: Buffer): unknown;
+  [WATCHER]?: (payload: unknown, done: Done) => void;
+}
+
+type Done = (error: null, payload: unknown) => void;
+
+const WATCHER = Symbol('cachewall.watcher');
+
+/** Fastify's `onSend` hook. Add it first: the hooks after it then run for every request, on a hit too. */
+export function onSend(_request: unknown, reply: FastifyReply, payload: unknown, done: Done): void {
+  const watcher = reply[WATCHER];
+  if (watcher) watcher(payload, done);
+  else done(null, payload);
+}
+
+/** An exchange on Fastify, which keeps headers on its own reply and shows the finished payload to a hook. */
+export class FastifyExchange<Req extends FastifyRequest> implements Exchange<Req> {
+  readonly request: Req;
+  readonly incoming: IncomingMessage;
+  readonly outgoing: ServerResponse;
+  readonly next: Next;
+  readonly #reply: FastifyReply;
+
+  constructor(request: Req, reply: FastifyReply, next: Next) {
+    this.request = request;
+    this.incoming = request.raw;
+    this.outgoing = reply.raw;
+    this.next = next;
+    this.#reply = reply;
+  }
+
+  get url(): string {
+    return this.request.originalUrl;
+  }
+
+  get routedUrl(): string {
+    return this.incoming.url!;
+  }
+
+  get parsed(): { body: unknown } | undefined {
+    const { body } = this.request;
+    return body === undefined ? undefined : { body };
+  }
+
+  getHeader(name: string): OutgoingHttpHeader | undefined {
+    return this.#reply.getHeader(name);
+  }
+
+  getHeaders(): ReplyHeaders {
+    return structuredClone(this.#reply.getHeaders());
+  }
+
+  setHeader(name: string, value: OutgoingHttpHeader): void {
+    this.#reply.header(name, value);
+  }
+
+  removeHeader(name: string): void {
+    this.#reply.removeHeader(name);
+    this.outgoing.removeHeader(name);
+  }
+
+  send(status: number, headers: ReplyHeaders, body: Buffer): void {
+    this.#reply.statusCode = status;
+    this.#reply.headers(headers);
+    this.#reply.send(body.length > 0 ? body : undefined);
+  }
+
+  watch(maxBodyBytes: number, onDraft: (draft: Draft) => void): void {
+    const reply = this.#reply;
+    const pass = (status: number): void => {
+      reply[WATCHER] = undefined;
+      onDraft({ status });
+    };
+    // Server-sent events and hijacked replies write to Node's response, and no hook sees them.
+    const headWritten = this.#onHead((status) => reply[WATCHER] && pass(status));
+
+    reply[WATCHER] = (payload, done) => {
+      const body = bytesOf(payload, maxBodyBytes);
+      if (!body || !isWhole(body, (name) => reply.getHeader(name))) {
+        pass(reply.statusCode);
+        return done(null, payload);
+      }
+      const held: Reply = { status: reply.statusCode, headers: this.getHeaders(), body };
+      const release = (sent = held): Promise<void> => {
+        stopPretending(this.outgoing);
+        reply.statusCode = sent.status;
+        replaceHeaders(this, sent.headers);
+        done(null, sent.body === body ? payload : sent.status === 304 ? null : sent.body);
+        return hasClientLeft(this) ? Promise.resolve() : headWritten;
+      };
+      reply[WATCHER] = undefined;
+      pretend(this.outgoing, 'headersSent', 'writableEnded');
+      onDraft({ ...held, release });
+    };
+  }
+
+  /** Resolves when the head has been written, or never will be. */
+  #onHead(before: (status: number) => void): Promise<void> {
+    const response = this.outgoing;
+    const written = new Deferred<void>();
+    const writeHead = response.writeHead.bind(response) as (...args: unknown[]) => ServerResponse;
+    response.writeHead = (status: number, ...rest: unknown[]) => {
+      before(status);
+      written.resolve();
+      return writeHead(status, ...rest);
+    };
+    response.once('close', () => written.resolve());
+    return written.promise;
+  }
+}
+
+/** A copy of the payload, unless it is a stream or too large. */
+function bytesOf(payload: unknown, maxBytes: number): Buffer | undefined {
+  if (payload === undefined || payload === null) return NO_BODY;
+  if (typeof payload !== 'string' && !Buffer.isBuffer(payload)) return undefined;
+  return Buffer.byteLength(payload) > maxBytes ? undefined : Buffer.from(payload);
+}
