@@ -5,4 +5,5 @@ export { Cacheable, type CacheableOptions } from './decorators/cacheable.js';
 export { DedupOnce, type DropOptions, type ReplayOptions } from './decorators/dedup-once.js';
 export { getCacheToken, InjectCache } from './decorators/inject-cache.js';
 export { CachewallException } from './exceptions.js';
+export { CacheResponse, type CacheResponseOptions, type IdempotentRouteOptions } from './http/index.js';
 export { CachewallModule, type CachewallModuleOptions } from './module.js';

@@ -9,6 +9,7 @@ import { Binder } from './binding/binder.js';
 import { BINDER } from './binding/declaration.js';
 import { Providers } from './binding/providers.js';
 import { CacheTokensModule } from './decorators/inject-cache.js';
+import { httpProviders } from './http/index.js';
 import { Lifecycle } from './lifecycle.js';
 
 export interface CachewallModuleOptions extends CachewallOptions {
@@ -39,6 +40,7 @@ const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<CachewallModul
     },
     { provide: Cachewall, inject: [OPTIONS, BINDER, Providers], useFactory: openWall },
     Lifecycle,
+    ...httpProviders,
   ],
   exports: [Cachewall, BINDER],
 })

@@ -13,6 +13,7 @@ import {
   type Method,
 } from '../binding/declaration.js';
 import type { Site } from '../binding/site.js';
+import { idempotentRoute, type IdempotentRouteOptions } from '../http/index.js';
 import { complete } from '../results.js';
 
 interface MethodOptions<M extends AsyncMethod, T> {
@@ -37,25 +38,31 @@ export interface DropOptions<M extends AsyncMethod = AsyncMethod, T = object>
 
 type OfCall<R> = (this: object, ...args: unknown[]) => R;
 
+const modeSchema = v.looseObject({ mode: v.optional(v.picklist(['replay', 'drop'])) });
 const shared = { name: v.optional(nameSchema), key: callback<OfCall<Key>>() };
 const replaySchema = v.looseObject({
   ...shared,
-  mode: v.optional(v.literal('replay', "must be 'replay' or 'drop'")),
   fingerprint: v.optional(callback<OfCall<unknown>>()),
 });
-const dropSchema = v.looseObject({ ...shared, mode: v.literal('drop'), slot: v.optional(callback<OfCall<number>>()) });
+const dropSchema = v.looseObject({ ...shared, slot: v.optional(callback<OfCall<number>>()) });
 
 /** Runs a method once per key in the fleet. Repeats get the first result, or with `mode: 'drop'`, undefined. */
 export function DedupOnce<M extends AsyncMethod, T = object>(
   options: NoInfer<ReplayOptions<M, T> | DropOptions<M, T>>,
-): Decorator<M, T> {
-  return declaring('DedupOnce', (method, owner) =>
-    (options?.mode === 'drop' ? dropping : replaying)(options, method, owner),
-  );
+): Decorator<M, T>;
+/** Runs a route once per `Idempotency-Key` header and `scope`. Repeats get the first reply. */
+export function DedupOnce(options: IdempotentRouteOptions): MethodDecorator;
+export function DedupOnce(options: object): unknown {
+  const isForMethod = v.is(v.looseObject({}), options) && ('key' in options || 'mode' in options);
+  if (!isForMethod) return idempotentRoute(options as IdempotentRouteOptions);
+  return declaring('DedupOnce', (method, owner) => {
+    const { mode, ...rest } = parseOptions(modeSchema, options, owner);
+    return (mode === 'drop' ? dropping : replaying)(rest, method, owner);
+  });
 }
 
 function replaying(options: unknown, method: Method, owner: string): Interception {
-  const { name, key, fingerprint, mode: _mode, ...rest } = parseOptions(replaySchema, options, owner);
+  const { name, key, fingerprint, ...rest } = parseOptions(replaySchema, options, owner);
   parseOptions(onceSchema, rest, owner);
   const ledgerAt = (site: Site): Once => site.wall.once(name ?? site.defaultName, rest);
   return guarding(name, owner, ledgerAt, (site, ledger) => async (self, args) => {
@@ -65,7 +72,7 @@ function replaying(options: unknown, method: Method, owner: string): Interceptio
 }
 
 function dropping(options: unknown, method: Method, owner: string): Interception {
-  const { name, key, slot, mode: _mode, window = '24h', ...rest } = parseOptions(dropSchema, options, owner);
+  const { name, key, slot, window = '24h', ...rest } = parseOptions(dropSchema, options, owner);
   const policy = { window, ...rest } as DedupOptions;
   parseOptions(dedupSchema, policy, owner);
   const ledgerAt = (site: Site): Dedup => site.wall.dedup(name ?? site.defaultName, policy);
