@@ -25,16 +25,22 @@ export class Eraser {
     return filter;
   }
 
+  // A damaged filter must not block evictions. Without it every id is a "maybe", until it is built again.
+  #admit(cache: string, id: string): Promise<unknown> {
+    const filter = this.filterOf(cache);
+    return filter.add(id).catch(() => filter.drop());
+  }
+
   #stepsOf(eviction: Eviction): Promise<unknown>[] {
     switch (eviction[0]) {
       case 'key': {
         const [, cache, id] = eviction;
-        return [this.#entries.erase(new EntryKeys(this.#link.prefix, cache).keyOf(id)), this.filterOf(cache).add(id)];
+        return [this.#entries.erase(new EntryKeys(this.#link.prefix, cache).keyOf(id)), this.#admit(cache, id)];
       }
       case 'set':
       case 'put':
       case 'admit':
-        return [this.filterOf(eviction[1]).add(eviction[2])];
+        return [this.#admit(eviction[1], eviction[2])];
       case 'unfilter':
         return [this.filterOf(eviction[1]).drop()];
       default:

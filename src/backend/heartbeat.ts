@@ -26,6 +26,7 @@ export class Heartbeat {
       fleet.onDisturbed();
       channel.close();
     });
+    link.on('mastersChanged', () => fleet.onMastersChanged());
     channel.on('subscribed', () => fleet.member.renew());
     channel.on('message', (message) => {
       this.#silentBeats = 0;

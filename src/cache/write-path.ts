@@ -22,7 +22,11 @@ export class WritePath {
   set(place: Place, value: unknown, ttl: number | undefined): Promise<boolean> {
     const { coherence, store } = this.#parts;
     const entry = this.#entryFor(place, value, coherence.history.tick, ttl);
-    return entry ? this.#announce(place.id, 'set', () => store.overwrite(place.id, entry)) : this.evict(place.id);
+    if (!entry) return this.evict(place.id);
+    return this.#announce(place.id, 'set', () => {
+      entry.checkedAt = coherence.history.tick;
+      return store.overwrite(place.id, entry);
+    });
   }
 
   /**

@@ -1,3 +1,4 @@
+import { now } from '../common/clock.js';
 import { CachewallError, messageOf } from '../common/errors.js';
 import type { Events } from '../common/events.js';
 import { Batcher } from '../redis/batcher.js';
@@ -9,6 +10,8 @@ import { Member } from './member.js';
 import { Outbox } from './outbox.js';
 
 const EVICTIONS_PER_MESSAGE = 256;
+/** All at once, a long queue could miss the deadline of a call on every try. */
+const EVICTIONS_PER_REPLAY = 512;
 
 export interface FleetParts {
   hub: Hub;
@@ -43,7 +46,7 @@ export class Fleet implements Coherence {
   }
 
   get inTouch(): boolean {
-    return !this.member.isCutOff && this.#outbox.size === 0;
+    return this.member.trustsHub && this.#outbox.size === 0;
   }
 
   get position(): Position {
@@ -63,6 +66,8 @@ export class Fleet implements Coherence {
   }
 
   async evict(evictions: readonly Eviction[], write?: () => Promise<void>): Promise<boolean> {
+    // A lease may empty memory, which would void a value that is on its way: the first `set` of a new wall, say.
+    if (now() >= this.trustedUntil) await this.settle();
     // Applied here at once, and again when it comes back. A put counts its key's evictions, so it must cause just one.
     this.history.apply(evictions.filter(([kind]) => kind !== 'put'));
     try {
@@ -79,6 +84,11 @@ export class Fleet implements Coherence {
   onDisturbed(): void {
     this.member.distrustHub();
     this.#outbox.deferRecent();
+  }
+
+  /** Another server holds some of the entries now, and may lack evictions that the hub has. */
+  onMastersChanged(): void {
+    this.#outbox.deferForgotten();
   }
 
   /** Sends deferred evictions. Those that fail again stay for the next call. */
@@ -106,8 +116,21 @@ export class Fleet implements Coherence {
   async #deliver(evictions: readonly Eviction[], write?: () => Promise<void>): Promise<void> {
     // Remembered first: a failover may strike between any two steps.
     this.#outbox.remember(evictions);
+    const { tick } = this.history;
     await Promise.all([write?.(), this.#parts.erase(evictions)]);
     await this.#broadcasts.addAll(evictions);
+
+    // A put that was announced first cannot know of this write, yet may have taken the key after it.
+    const raced = evictions.filter((eviction) => this.#wasPutSince(tick, eviction)).map(forReplay);
+    if (raced.length === 0) return;
+    await this.#parts.erase(raced);
+    await this.#broadcasts.addAll(raced);
+  }
+
+  #wasPutSince(tick: number, eviction: Eviction): boolean {
+    return (
+      (eviction[0] === 'key' || eviction[0] === 'set') && this.history.putsSince(tick, eviction[1], eviction[2]) > 0
+    );
   }
 
   #defer(evictions: readonly Eviction[], cause: unknown): false {
@@ -126,7 +149,7 @@ export class Fleet implements Coherence {
   async #replayAll(): Promise<void> {
     try {
       while (this.#outbox.size > 0) {
-        const evictions = this.#outbox.take();
+        const evictions = this.#outbox.take(EVICTIONS_PER_REPLAY);
         await this.#deliver(evictions);
         this.#outbox.delivered(evictions);
       }

@@ -59,13 +59,19 @@ export class EvictionHistory {
     for (const listener of this.#listeners) listener.onReset?.();
   }
 
+  /** Others' puts may not have been heard, so work that is running must assume that one raced it. */
+  doubtPuts(): void {
+    this.#puts.reset(++this.tick);
+  }
+
   /** 0, 1, or 2 for "more than once". */
   keyEvictionsSince(tick: number, cache: string, id: string): number {
     return tick >= this.#keys.lastTick ? 0 : this.#keys.timesSince(`${cache}:${id}`, tick);
   }
 
-  wasPutSince(tick: number, cache: string, id: string): boolean {
-    return this.#puts.timesSince(`${cache}:${id}`, tick) > 0;
+  /** 0, 1, or 2 for "more than once, or unknown". */
+  putsSince(tick: number, cache: string, id: string): number {
+    return this.#puts.timesSince(`${cache}:${id}`, tick);
   }
 
   groupEvictedSince(tick: number, groups: readonly string[]): boolean {

@@ -12,14 +12,14 @@ const SPARE_LIFE_MS = 60_000;
 
 // KEYS: the hub, then markers. ARGV: the life of each. A missing marker starts at the current count, never at zero.
 const ENSURE = script(`
-local state = redis.call('HMGET', KEYS[1], 'epoch', 'seq')
+local state = redis.pcall('HMGET', KEYS[1], 'epoch', 'seq')
 local markers = {}
-if not (state[1] and state[2]) then return markers end
-local epoch = state[1] .. ':'
+if not (tonumber(state[1] or '') and tonumber(state[2] or '')) then return markers end
 for i = 2, #KEYS do
   local marker, life = redis.call('MGET', KEYS[i])[1], ARGV[i - 1]
-  if not (marker and string.match(marker, '^' .. epoch .. '%d+$')) then
-    marker = epoch .. state[2]
+  local epoch, seq = string.match(marker or '', '^(%d+):(%d+)$')
+  if epoch ~= state[1] or tonumber(seq) > tonumber(state[2]) then
+    marker = state[1] .. ':' .. state[2]
     redis.call('SET', KEYS[i], marker, 'PX', life)
   elseif redis.call('PTTL', KEYS[i]) < tonumber(life) then
     redis.call('PEXPIRE', KEYS[i], life)

@@ -25,8 +25,10 @@ export class Member {
   readonly #history: EvictionHistory;
   readonly #conditions = new Conditions();
   readonly #acknowledged = new LRUCache<string, Position>({ max: MOST_INSTANCES });
-  #renewalUnanswered = false;
+  /** Also true while it is not known that messages arrive. */
+  #renewalUnanswered = true;
   #mayHaveMissed = false;
+  #distrustedAt = -Infinity;
   #unknownLeasesUntil = 0;
   #hasLeft = false;
 
@@ -37,6 +39,11 @@ export class Member {
 
   get isLeased(): boolean {
     return !this.isCutOff && now() < this.trustedUntil;
+  }
+
+  /** False from a disturbance until the next lease: Redis may have gone back to a state with evicted entries in it. */
+  get trustsHub(): boolean {
+    return !this.isCutOff && !this.#mayHaveMissed;
   }
 
   /** An instance that cannot hear must not register again, or writers would wait for it for ever. */
@@ -65,7 +72,8 @@ export class Member {
 
   /** The hub may now be another server, which knows neither the newest evictions nor the newest leases. */
   distrustHub(): void {
-    this.#mayHaveMissed = true;
+    this.#mayHaveMissed = this.#renewalUnanswered = true;
+    this.#distrustedAt = now();
   }
 
   receive(message: HubMessage): void {
@@ -78,6 +86,7 @@ export class Member {
         this.#onLeased({ epoch: message[1], seq: message[2] }, message[3], message[4]);
         break;
       case 'acknowledged':
+        if (this.#acknowledged.get(message[3]) === GONE) break;
         this.#acknowledged.set(message[3], { epoch: message[1], seq: message[2] });
         break;
       case 'left':
@@ -101,7 +110,9 @@ export class Member {
     );
     if (unknownMs > 0) waits.push(this.#conditions.wait(() => false, unknownMs));
     await Promise.all(waits);
-    if (!hasReached(this.position, receipt)) this.#history.apply(evictions);
+    if (hasReached(this.position, receipt)) return;
+    this.#history.apply(evictions);
+    this.#history.doubtPuts();
   }
 
   /** Gives the lease up at once, so that no writer waits for it. */
@@ -117,14 +128,15 @@ export class Member {
     const isNext = position.epoch === this.position.epoch && position.seq === this.position.seq + 1;
     if (!isNext) this.#history.reset();
     this.#history.apply(evictions);
-    this.position = position;
+    // Never back: the next renewal must tell a hub that has lost history how far this instance had heard.
+    if (hasReached(position, this.position)) this.position = position;
     if (writer !== this.#hub.instance) this.#hub.acknowledge(writer, position);
   }
 
   #onLeased(position: Position, askedAt: number, hubTime: number): void {
     const time = now();
     this.#renewalUnanswered = false;
-    if (time >= askedAt + TRUSTED_MS) return this.renew();
+    if (time >= askedAt + TRUSTED_MS || askedAt < this.#distrustedAt) return this.renew();
     const hasHeardAll = position.epoch === this.position.epoch && position.seq === this.position.seq;
     if (this.#mayHaveMissed) {
       this.#unknownLeasesUntil = time + LEASE_MS;

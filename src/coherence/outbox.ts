@@ -11,7 +11,13 @@ const RECENT_MS = 30_000;
 /** Evictions that must be sent again: those that did not reach Redis, and recent ones that a failover may have lost. */
 export class Outbox {
   #pending = new Map<string, Eviction>();
-  readonly #recent = new LRUCache<string, { eviction: Eviction; at: number }>({ max: MOST_RECENT });
+  readonly #recent = new LRUCache<string, { eviction: Eviction; at: number }>({
+    max: MOST_RECENT,
+    dispose: ({ at }, _name, reason) => reason === 'evict' && (this.#forgottenAt = at),
+  });
+  /** When the newest eviction that no longer fits in `#recent` was sent. */
+  #forgottenAt = -Infinity;
+  #replayedTooFew = false;
 
   get size(): number {
     return this.#pending.size;
@@ -34,12 +40,19 @@ export class Outbox {
   deferRecent(): void {
     const recent = [...this.#recent.values()].filter(({ at }) => now() - at < RECENT_MS);
     this.#recent.clear();
+    this.#replayedTooFew ||= now() - this.#forgottenAt < RECENT_MS;
     this.defer(recent.map(({ eviction }) => eviction));
   }
 
-  /** They stay pending until `delivered`. */
-  take(): Eviction[] {
-    return [...this.#pending.values()];
+  /** Voids everything if `deferRecent` could not name all that was recent. */
+  deferForgotten(): void {
+    if (this.#replayedTooFew) this.defer([['all']]);
+    this.#replayedTooFew = false;
+  }
+
+  /** The oldest. They stay pending until `delivered`. */
+  take(most: number): Eviction[] {
+    return [...this.#pending.values()].slice(0, most);
   }
 
   delivered(evictions: readonly Eviction[]): void {
@@ -53,7 +66,7 @@ export class Outbox {
   #collapse(): void {
     const wider = new Map<string, Eviction>();
     for (const eviction of this.#pending.values()) {
-      for (const instead of widen(eviction)) wider.set(instead.join(':'), instead);
+      for (const instead of widen(eviction)) wider.set(instead.join(':'), [...instead]);
     }
     this.#pending = wider.size > MOST_PENDING / 2 ? new Map([['all', ['all']]]) : wider;
   }

@@ -47,9 +47,7 @@ export class Channel extends EventEmitter<{ message: [Message]; subscribed: [] }
   /** Subscribes on a new connection, in place of any earlier one. */
   open(): void {
     this.close();
-    const subscriber = this.#link
-      .masterOf(this.#nearKey)
-      ?.duplicate({ lazyConnect: false, retryStrategy: null, enableReadyCheck: false });
+    const subscriber = this.#link.masterOf(this.#nearKey)?.duplicate({ lazyConnect: false, retryStrategy: null });
     this.#subscriber = subscriber;
     subscriber
       ?.on('error', ignore)

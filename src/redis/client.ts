@@ -33,6 +33,8 @@ const NODE_SETTINGS = {
   autoResendUnfulfilledCommands: false,
   autoResubscribe: false,
   maxRetriesPerRequest: 0,
+  // The link's probe does this job, and needs no right to INFO.
+  enableReadyCheck: false,
   commandTimeout: undefined,
   connectTimeout: 3000,
   disconnectTimeout: 50,
@@ -59,6 +61,8 @@ const CLUSTER_SETTINGS = {
   enableAutoPipelining: false,
   scaleReads: 'master',
   clusterRetryStrategy: retryDelay,
+  // A node that reconnected by itself could have restarted unnoticed.
+  clusterNodeRetryStrategy: null,
   retryDelayOnFailover: 0,
   retryDelayOnClusterDown: 0,
   retryDelayOnTryAgain: 20,

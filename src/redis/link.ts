@@ -1,10 +1,12 @@
 import { EventEmitter } from 'node:events';
 import slotOf from 'cluster-key-slot';
 import type { Cluster, Redis } from 'ioredis';
-import { Deferred, ignore } from '../common/deferred.js';
+import { Deferred } from '../common/deferred.js';
 import { CachewallError, messageOf } from '../common/errors.js';
 import { type Client, isCluster, keyPrefixOf, openClient, type RedisTarget, serverOptionsOf } from './client.js';
 import { startDeadline, within } from './deadline.js';
+import { masterAt, mastersOf, type ServerRun, slotOwners } from './masters.js';
+import { CONNECT_WAIT_MS, Prober } from './prober.js';
 import type { RedisArgument, Script } from './script.js';
 
 export interface LinkOptions {
@@ -23,13 +25,12 @@ interface LinkEvents {
   recovered: [];
   /** A connection was lost or a master changed, so the newest writes may be gone. */
   disturbed: [];
+  /** The masters of a Cluster are no longer the same. It follows `disturbed`. */
+  mastersChanged: [];
 }
 
 type ScriptCommand = (keyCount: number, keys: readonly string[], args: readonly RedisArgument[]) => Promise<unknown>;
 
-const CONNECT_WAIT_MS = 3000;
-const PROBE_INTERVAL_MS = 100;
-const SILENT_PROBES_BEFORE_RECONNECT = 3;
 const SERVER_IS_DOWN = /^(CLUSTERDOWN|LOADING|MASTERDOWN|BUSY) /;
 
 /**
@@ -42,23 +43,24 @@ export class RedisLink extends EventEmitter<LinkEvents> {
   readonly prefix: string;
   readonly timeout: number;
   readonly client: Client;
+  /** The masters as they were when the link last came up. Empty if `INFO` is forbidden. */
+  servers: readonly ServerRun[] = [];
+  readonly #prober: Prober;
   readonly #firstAnswer = new Deferred<void>();
   #state: 'connecting' | 'up' | 'down' | 'closed' = 'connecting';
   #failure = new CachewallError('UNAVAILABLE', 'Redis is not connected yet');
-  #probeTimer: NodeJS.Timeout | undefined;
-  #probing = false;
-  #silentProbes = 0;
 
   constructor(target: RedisTarget, { prefix, timeout }: LinkOptions) {
     super();
     this.prefix = `${keyPrefixOf(target)}${prefix}:`;
     this.timeout = timeout;
     this.client = openClient(target);
-    this.client.on('error', (error: unknown) => this.#trip(error));
-    this.client.on('ready', () => {
-      this.client.once('close', () => this.#disturb());
-      void this.#probe();
+    this.#prober = new Prober(this.client, timeout, {
+      onAnswer: (servers) => this.#recover(servers),
+      onFailure: (reason) => this.#trip(reason),
     });
+    this.client.on('error', (error: unknown) => this.#trip(error));
+    this.client.on('ready', () => this.client.once('close', () => this.#disturb()));
     this.client.on('close', () => this.#trip('the connection was closed'));
     if (isCluster(this.client)) this.#watchMasters(this.client);
   }
@@ -88,14 +90,12 @@ export class RedisLink extends EventEmitter<LinkEvents> {
   }
 
   masters(): Redis[] {
-    return isCluster(this.client) ? this.client.nodes('master') : [this.client];
+    return mastersOf(this.client);
   }
 
   /** The connection to the server that holds a key. */
   masterOf(key: string): Redis | undefined {
-    if (!isCluster(this.client)) return this.client;
-    const address = this.client.slots[slotOf(key)]?.[0];
-    return this.masters().find((master) => addressOf(master) === address);
+    return isCluster(this.client) ? masterAt(this.client, this.client.slots[slotOf(key)]?.[0]) : this.client;
   }
 
   /** Sends commands under the deadline and the breaker. */
@@ -142,7 +142,7 @@ export class RedisLink extends EventEmitter<LinkEvents> {
     this.#state = 'closed';
     this.#failure = new CachewallError('UNAVAILABLE', 'The connection to Redis has been closed');
     this.#firstAnswer.resolve();
-    clearInterval(this.#probeTimer);
+    this.#prober.stop();
     this.client.disconnect();
   }
 
@@ -161,8 +161,7 @@ export class RedisLink extends EventEmitter<LinkEvents> {
     if (this.isDown) return this.#failure;
     this.#state = 'down';
     this.#failure = this.explain(error);
-    this.#silentProbes = 0;
-    this.#probeTimer = setInterval(() => void this.#probe(), PROBE_INTERVAL_MS).unref();
+    this.#prober.start();
     this.#firstAnswer.resolve();
     this.emit('down', this.#failure);
     return this.#failure;
@@ -172,57 +171,38 @@ export class RedisLink extends EventEmitter<LinkEvents> {
     if (this.#state !== 'closed') this.emit('disturbed');
   }
 
-  async #probe(): Promise<void> {
-    if (this.#probing || this.#state === 'up' || this.client.status !== 'ready') return;
-    this.#probing = true;
-    try {
-      // On Cluster this also opens each master's connection before a caller needs it.
-      const answers = Promise.all(this.masters().map((master) => master.ping()));
-      if (await within(this.timeout, answers)) this.#recover();
-      else this.#onSilentProbe();
-    } catch (error) {
-      this.#trip(error);
-      if (isCluster(this.client)) this.client.refreshSlotsCache(ignore);
-    } finally {
-      this.#probing = false;
-    }
-  }
-
-  // A link that drops traffic silently never closes by itself.
-  #onSilentProbe(): void {
-    this.#trip(`no answer within ${this.timeout} ms`);
-    if (this.#state === 'closed' || ++this.#silentProbes % SILENT_PROBES_BEFORE_RECONNECT !== 0) return;
-    this.client.disconnect(true);
-  }
-
-  #recover(): void {
-    if (this.#state === 'closed') return;
+  #recover(servers: ServerRun[]): void {
     const wasDown = this.isDown;
     this.#state = 'up';
-    clearInterval(this.#probeTimer);
+    this.servers = servers;
     this.#firstAnswer.resolve();
     this.emit('up');
     if (wasDown) this.emit('recovered');
   }
 
+  // The breaker opens too, so that no master is used before the probe has found out which server it now is.
   #watchMasters(cluster: Cluster): void {
     let known: string | undefined;
+    let greeted = new Set<Redis>();
     cluster.on('refresh', () => {
-      const current = this.masters().map(addressOf).sort().join();
-      if (known !== undefined && known !== current) this.#disturb();
+      const [before, current] = [known, slotOwners(cluster).join()];
       known = current;
+      if (before === undefined || before === current) return;
+      this.#trip('the masters of the cluster changed');
+      this.#disturb();
+      this.emit('mastersChanged');
     });
+    // Not only while it is up: the command that failed with the connection may have opened the breaker already.
     cluster.on('-node', (node: Redis) => {
-      if (this.#state === 'up' && !node.options.readOnly) this.#disturb();
+      if (!greeted.delete(node)) return;
+      this.#trip('the connection to a master was closed');
+      this.#disturb();
     });
+    this.on('up', () => (greeted = new Set(this.masters())));
   }
 }
 
 /** A healthy server's quick "no", such as OOM or NOPERM, which is no reason to open the breaker. */
 function isRefusal(error: unknown): boolean {
   return (error as Error).name === 'ReplyError' && !SERVER_IS_DOWN.test(messageOf(error));
-}
-
-function addressOf({ options }: Redis): string {
-  return `${options.host}:${options.port}`;
 }

@@ -28,6 +28,12 @@ const LEASE_MS = 2000;
 const RENEW_EVERY_MS = 500;
 const KEYS_PER_COMMAND = 128;
 
+// Every real lock runs out. Anything else under a lock's name would make each load of its key time out.
+const DROP_ENDLESS_LOCKS = `
+for _, key in ipairs(KEYS) do
+  if redis.call('PTTL', key) == -1 then redis.call('UNLINK', key) end
+end`;
+
 /** Redlock locks that stay held until released. Keys locked in one tick share a round trip, yet are released singly. */
 export class FleetLock implements Locks {
   readonly #redlock: Redlock;
@@ -45,7 +51,9 @@ export class FleetLock implements Locks {
     }));
     // Redlock's own retries would eat the lease.
     this.#redlock = new Redlock(clients as never, { retryCount: 0 });
-    for (const { hash, value } of Object.values(this.#redlock.scripts)) scripts.set(hash, script(value));
+    const { acquireScript, extendScript, releaseScript } = this.#redlock.scripts;
+    scripts.set(acquireScript.hash, script(DROP_ENDLESS_LOCKS + acquireScript.value));
+    for (const { hash, value } of [extendScript, releaseScript]) scripts.set(hash, script(value));
     const slotted = nodes.find((node) => node.isCluster);
     this.#acquisitions = new Batcher({
       send: (keys) => this.#acquire(keys),

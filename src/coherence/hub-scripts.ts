@@ -1,0 +1,79 @@
+import { script } from '../redis/script.js';
+import { LEASE_MS } from './hub.js';
+
+const HUB_LIFE_MS = 7 * 86_400_000;
+
+// KEYS[1]: the hub, a hash of epoch, seq, unknownUntil, servers and one field per lease.
+// ARGV: the epoch and seq heard, the instance.
+// The first write needs no memory, after which a full Redis lets the script's few small writes through.
+const OPEN_HUB = `
+local hub, instance = KEYS[1], ARGV[3]
+redis.call('PEXPIRE', hub, ${HUB_LIFE_MS})
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function whole(text)
+  local number = text and (text == '0' or string.match(text, '^[1-9]%d*$')) and tonumber(text)
+  return number and number < 2 ^ 53 - 2 ^ 40 and number or nil
+end
+
+local state = redis.pcall('HMGET', hub, 'epoch', 'seq', 'unknownUntil', 'servers')
+if state.err then redis.call('UNLINK', hub) end
+local epoch, seq, unknownUntil = whole(state[1]), whole(state[2]), whole(state[3])
+local heardEpoch, heardSeq = tonumber(ARGV[1]), tonumber(ARGV[2])
+
+local function startEpoch()
+  epoch = math.max(time[1] * 1000000 + time[2], heardEpoch + 1, (epoch or 0) + 1)
+  seq, unknownUntil = 0, now + ${LEASE_MS}
+  redis.call('HSET', hub, 'epoch', epoch, 'seq', seq, 'unknownUntil', unknownUntil)
+  redis.call('PEXPIRE', hub, ${HUB_LIFE_MS})
+end
+
+-- No time is more than a lease ahead, unless it is damaged or the server's clock was set back.
+local function msUntil(field, at)
+  if at and at <= now + ${LEASE_MS} then return at - now end
+  redis.call('HSET', hub, field, now + ${LEASE_MS})
+  return ${LEASE_MS}
+end
+
+local function liveLeases()
+  local fields, leases = redis.call('HGETALL', hub), {}
+  for i = 1, #fields, 2 do
+    if string.sub(fields[i], 1, 1) == '@' then
+      local left = msUntil(fields[i], whole(fields[i + 1]))
+      if left < 0 then redis.call('HDEL', hub, fields[i])
+      else leases[#leases + 1] = {string.sub(fields[i], 2), left + 1} end
+    end
+  end
+  return leases
+end
+
+if not (epoch and seq and unknownUntil) or epoch < heardEpoch or (epoch == heardEpoch and seq < heardSeq) then
+  startEpoch()
+end`;
+
+// ARGV[4..]: the instance's channel, when it asked, then each master's run id and least age.
+// A master that replaces another, and started within this epoch, may have loaded a snapshot with evicted entries in it.
+// One that has run all along is a promoted replica, and one that replaces none only adds capacity: both keep the cache.
+export const RENEW = script(`${OPEN_HUB}
+local known, servers, hasNewcomer, hasLeaver = state[4] or '', '', false, false
+for i = 6, #ARGV, 2 do
+  servers = servers .. ARGV[i] .. ' '
+  if not string.find(known, ARGV[i], 1, true) and now - ARGV[i + 1] > epoch / 1000 then hasNewcomer = true end
+end
+if servers ~= known and servers ~= '' then
+  for id in string.gmatch(known, '%S+') do hasLeaver = hasLeaver or not string.find(servers, id, 1, true) end
+  if hasNewcomer and hasLeaver then startEpoch() end
+  redis.call('HSET', hub, 'servers', servers)
+end
+
+if redis.call('HSET', hub, '@' .. instance, now + ${LEASE_MS}) == 1 then liveLeases() end
+redis.call('PUBLISH', ARGV[4], string.format('["leased",%.0f,%.0f,%s,%.0f]', epoch, seq, ARGV[5], now))`);
+
+// KEYS[2..]: the markers of evicted groups. ARGV[4..]: the fleet's channel, the evictions as JSON, 1 to void everything.
+export const PUBLISH = script(`${OPEN_HUB}
+if ARGV[6] == '1' then startEpoch() end
+for i = 2, #KEYS do redis.call('UNLINK', KEYS[i]) end
+seq = redis.call('HINCRBY', hub, 'seq', 1)
+redis.call('PUBLISH', ARGV[4], string.format('["evicted",%.0f,%.0f,"%s",', epoch, seq, instance) .. ARGV[5] .. ']')
+return {epoch, seq, liveLeases(), msUntil('unknownUntil', unknownUntil)}`);

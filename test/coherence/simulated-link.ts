@@ -1,0 +1,92 @@
+import { EventEmitter } from 'node:events';
+import type { Redis } from 'ioredis';
+import { CachewallError } from '../../src/index.js';
+import type { Script } from '../../src/redis/script.js';
+import { type Gate, gate } from '../support/wait.js';
+
+export type Publish = (channel: string, text: string) => void;
+
+// The product's scripts run in a real Redis, but read the simulation's clock and hand their messages back.
+const sandboxed = (lua: string) => `
+local real, sent, ms = redis, {}, tonumber(table.remove(ARGV))
+local redis = {pcall = real.pcall, call = function(name, ...)
+  if name == 'TIME' then return {math.floor(ms / 1000), ms % 1000 * 1000} end
+  if name ~= 'PUBLISH' then return real.call(name, ...) end
+  sent[#sent + 1] = {...}
+end}
+return {sent, (function() ${lua} end)()}`;
+
+/** Stands in for RedisLink. Commands and replies wait, in order, until the simulation moves them. */
+export class SimulatedLink extends EventEmitter {
+  readonly prefix = 'sim:';
+  readonly timeout = 250;
+  readonly isUp = true;
+  readonly isDown = false;
+  readonly servers = [];
+  readonly commands: (() => Promise<unknown>)[] = [];
+  readonly replies: (() => void)[] = [];
+  readonly #unanswered = new Set<Gate<any>>();
+
+  constructor(
+    readonly redis: Redis,
+    readonly publish: Publish,
+  ) {
+    super();
+  }
+
+  slotOf = () => 0;
+
+  call(send: (client: Redis) => unknown): Promise<any> {
+    const reply = gate();
+    this.#unanswered.add(reply);
+    this.commands.push(async () => {
+      const result = await send(this.redis);
+      this.replies.push(() => (this.#unanswered.delete(reply), reply.open(result)));
+    });
+    return reply.promise;
+  }
+
+  run({ name, lua }: Script, keys: string[], args: unknown[] = []): Promise<any> {
+    return this.call(async (redis: any) => {
+      if (!redis[name]) redis.defineCommand(name, { lua: sandboxed(lua) });
+      const [sent, reply = null] = await redis[name](keys.length, keys, args, Date.now());
+      for (const [channel, text] of sent) this.publish(channel, text);
+      return reply;
+    });
+  }
+
+  /** Callers give up, but what they sent still runs, however late. */
+  timeOut(): void {
+    for (const reply of this.#unanswered) reply.fail(new CachewallError('UNAVAILABLE', 'no answer'));
+    this.#unanswered.clear();
+  }
+}
+
+/** Stands in for Channel. */
+export class SimulatedChannel extends EventEmitter {
+  readonly everyone = 'fleet';
+  readonly inbox: string[] = [];
+  /** Messages to it are lost. */
+  isDeaf = false;
+
+  constructor(
+    readonly instance: string,
+    readonly link: SimulatedLink,
+  ) {
+    super();
+  }
+
+  channelOf = (instance: string) => `fleet:${instance}`;
+
+  send(channel: string, message: unknown): Promise<unknown> {
+    return this.link.call(() => this.link.publish(channel, JSON.stringify(message))).catch(() => {});
+  }
+
+  offer(channel: string, text: string): void {
+    if (!this.isDeaf && [this.everyone, this.channelOf(this.instance)].includes(channel)) this.inbox.push(text);
+  }
+
+  deliver(): void {
+    if (this.inbox.length > 0) this.emit('message', JSON.parse(this.inbox.shift()!));
+  }
+}
