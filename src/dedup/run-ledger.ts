@@ -71,7 +71,7 @@ export class RunLedger<T> implements Once<T> {
       }
       if (record.state === 'running') {
         if (!wait) throw this.#error('IN_FLIGHT', 'the first call with this key is still running');
-        const mine = local?.fingerprint === record.fingerprint ? local : undefined;
+        const mine: LocalRun | undefined = local?.fingerprint === record.fingerprint ? local : undefined;
         runsElsewhere = !mine;
         record = await this.#before(deadline, mine?.ended ?? this.#store.changed(attempt.id).then(() => undefined));
       }
