@@ -40,7 +40,7 @@ const ID_KINDS = {
 /**
  * A row for each size, kind of id and number of events per id. To keep to a few minutes above 10,000 ids, only hex ids
  * go on to 4 and 20 events, contenders other than `packed` and `bitmap` stop at 400,000 events, and those two, whose
- * size depends only on an id's highest slot, are sent only that slot of each stage. `complete` takes no such short cut.
+ * size changes only when a slot opens a new byte, are sent only those slots. `complete` takes no such short cut.
  */
 export async function dedupMemoryRows(sizes = SIZES, { complete = false } = {}): Promise<MemoryRow[]> {
   const rows: MemoryRow[] = [];
@@ -70,26 +70,20 @@ async function measure(
   ids: number,
   idKind: IdKind,
   stages: number[],
-  highestOnly: boolean,
+  byBytes: boolean,
 ): Promise<number[]> {
   if (stages.length === 0) return [];
   const server = await startRedis();
   // Latency histograms would add about 24 kB at the first use of each command.
   await server.admin.config('SET', 'latency-tracking', 'no').catch(() => 'before Redis 7 there are none');
   try {
-    await record(server, contender, 'warm-up', 1, idKind, 0, 1);
+    await record(server, contender, 'warm-up', 1, idKind, [0]);
     const before = await settledMemory(server.admin);
     const bytes: number[] = [];
     for (const [stage, events] of stages.entries()) {
-      await record(
-        server,
-        contender,
-        'track',
-        ids,
-        idKind,
-        highestOnly ? events - 1 : (stages[stage - 1] ?? 0),
-        events,
-      );
+      const added = [...Array(events).keys()].slice(stages[stage - 1] ?? 0);
+      const slots = added.filter((slot) => !byBytes || slot % 8 === 0);
+      await record(server, contender, 'track', ids, idKind, slots);
       bytes.push(((await settledMemory(server.admin)) - before) / (ids * events));
     }
     return bytes;
@@ -98,15 +92,14 @@ async function measure(
   }
 }
 
-/** Records slots `from` up to `to` of every id, on a connection that is gone before memory is read. */
+/** Records these slots of every id, on a connection that is gone before memory is read. */
 async function record(
   server: RedisServer,
   contender: Contender,
   name: string,
   ids: number,
   idKind: IdKind,
-  from: number,
-  to: number,
+  slots: number[],
 ): Promise<void> {
   const instance = createInstance({ redis: server.url, prefix: 'shop' });
   await instance.ready();
@@ -114,7 +107,7 @@ async function record(
     const events: { id: string | number; slot: number }[] = [];
     for (let n = first; n < Math.min(first + IDS_PER_STEP, ids); n++) {
       const id = ID_KINDS[idKind](n);
-      for (let slot = from; slot < to; slot++) events.push({ id, slot });
+      for (const slot of slots) events.push({ id, slot });
     }
     const won =
       contender === 'naive'
