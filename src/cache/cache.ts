@@ -7,11 +7,12 @@ import { duration, parseOptions } from '../common/options.js';
 import { type FilterHost, FilterKeeper } from '../filter/keeper.js';
 import { type FilterOptions, filterSchema } from '../filter/options.js';
 import { Entry } from './entry.js';
+import { type Answer, Lookup } from './lookup.js';
 import { tagsSchema } from './options.js';
 import type { CacheParts } from './parts.js';
-import { type Answer, ReadPath, type Request } from './read-path.js';
+import { ReadPath } from './read-path.js';
 import { Absence } from './results.js';
-import { assertFunction, manySource, readOptionsSchema, singleSource } from './sources.js';
+import { assertFunction, loadUncached, manySource, readOptionsSchema, singleSource } from './sources.js';
 import type { Transactions } from './transactions.js';
 import type { Source } from './trip.js';
 import type { Cache, CacheStats, Loader, ManyLoader, ReadOptions, SetOptions } from './types.js';
@@ -53,12 +54,19 @@ export class GuardedCache<T> implements Cache<T> {
     return this.#keeper;
   }
 
-  async getOrLoad(key: Key, loader: Loader<T>, options?: ReadOptions<T>): Promise<Result<T>> {
-    const id = this.#idOf(key);
-    const entry = this.#atHand(id);
-    if (entry !== undefined) return valueOf(entry, options);
-    const answers = await this.#read([{ id, key }], singleSource(loader, this.#checked(options)));
-    return valueOf(answers[0]!, options);
+  // Not async: a hit is cheap enough for the difference to show.
+  getOrLoad(key: Key, loader: Loader<T>, options?: ReadOptions<T>): Promise<Result<T>> {
+    try {
+      const id = this.#idOf(key);
+      const entry = this.#atHand(id);
+      if (entry !== undefined) return Promise.resolve(valueOf(entry, options));
+      const lookup = new Lookup(id, key);
+      return this.#read([lookup], singleSource(loader, this.#checked(options))).then(() =>
+        valueOf(lookup.answer!, options),
+      );
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   async getManyOrLoad<K extends Key>(
@@ -68,15 +76,15 @@ export class GuardedCache<T> implements Cache<T> {
   ): Promise<Result<T>[]> {
     if (!Array.isArray(keys)) throw new CachewallError('INVALID_ARGUMENT', 'getManyOrLoad needs an array of keys');
     const tenant = this.#tenant();
-    const requests = Array.from(keys, (key: Key) => ({ id: scopedId(tenant, key), key }));
-    const answers = await this.#read(requests, manySource(loader, this.#checked(options)));
-    return answers.map((answer) => valueOf(answer, options));
+    const lookups = Array.from(keys, (key: Key) => new Lookup(scopedId(tenant, key), key));
+    await this.#read(lookups, manySource(loader, this.#checked(options)));
+    return lookups.map(({ answer }) => valueOf(answer!, options));
   }
 
   async get(key: Key): Promise<Result<T>> {
-    const id = this.#idOf(key);
-    const entry = this.#transactions.isInside ? undefined : await this.#reads.find(id);
-    return entry && valueOf<T>(entry, undefined);
+    const lookup = new Lookup(this.#idOf(key), key);
+    if (!this.#transactions.isInside) await this.#reads.read([lookup], undefined);
+    return lookup.answer && valueOf<T>(lookup.answer, undefined);
   }
 
   peek(key: Key, options?: ReadOptions<T>): Result<T> {
@@ -132,7 +140,7 @@ export class GuardedCache<T> implements Cache<T> {
     const { label } = this.#parts.space;
     if (this.#keeper) throw new CachewallError('INVALID_OPTION', `${label} already has a filter`);
     this.#keeper = new FilterKeeper(this.name, parseOptions(filterSchema, options, `${label}: its filter`), this.#host);
-    this.#reads.useFilter(this.#keeper.filter);
+    this.#reads.filter = this.#keeper.filter;
   }
 
   async rebuildFilter(): Promise<void> {
@@ -162,8 +170,9 @@ export class GuardedCache<T> implements Cache<T> {
     return options;
   }
 
-  #read(requests: Request[], source: Source): Promise<Answer[]> {
-    return this.#transactions.isInside ? this.#reads.bypass(requests, source) : this.#reads.read(requests, source);
+  #read(lookups: Lookup[], source: Source): Promise<void> {
+    if (!this.#transactions.isInside) return this.#reads.read(lookups, source);
+    return loadUncached(lookups, source, this.#parts.space.settings.timeout);
   }
 }
 

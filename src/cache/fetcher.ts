@@ -1,8 +1,8 @@
 import { now } from '../common/clock.js';
 import { CachewallError } from '../common/errors.js';
-import type { BloomFilter } from '../filter/filter.js';
-import { type Entry, REJECTED } from './entry.js';
+import type { Entry } from './entry.js';
 import type { Flight } from './flight.js';
+import { idOf } from './lookup.js';
 import { Origin } from './origin.js';
 import type { Slot } from './origin-limit.js';
 import type { CacheParts } from './parts.js';
@@ -12,9 +12,8 @@ import type { Trip } from './trip.js';
 /** After this many failed turns, waiters stop queueing for the lock and each process tries for itself. */
 const FAILURES_BEFORE_LOADING_ALONE = 2;
 
-/** The read path beyond this process: filter → shared tier → origin limit → lock → loader. It lands every flight. */
+/** Takes a trip's flights through origin limit → lock → loader, within the cache's `timeout`. It lands every flight. */
 export class Fetcher {
-  filter: BloomFilter | undefined;
   readonly #parts: CacheParts;
   readonly #origin: Origin;
 
@@ -24,60 +23,45 @@ export class Fetcher {
   }
 
   async fetch(trip: Trip): Promise<void> {
-    const { store, meter } = this.#parts;
-    let pending = trip.flights;
-    if (this.filter && !this.filter.isMirrored && !trip.isRefresh)
-      pending = await this.#rejectUnknown(this.filter, pending);
-
-    pending = this.#landHits(trip, pending, await store.read(pending.map(idOf)));
-    if (pending.length === 0) return;
-    if (!trip.isRefresh) pending.forEach(() => meter.count('miss'));
-
+    const work = this.#parts.tasks.extend();
     const slots: Slot[] = [];
     const deadline = setTimeout(() => this.#timeOut(trip, slots), this.#parts.space.settings.timeout);
+    // Another instance has often done the refresh already.
+    let pending = trip.isRefresh ? await this.#lookAgain(trip, trip.flights) : trip.flights;
     try {
-      while ((pending = await this.#takeTurns(trip, pending, slots)).length > 0) {
-        pending = this.#landHits(trip, pending, await store.read(pending.map(idOf)));
+      while (pending.length > 0) {
+        const busy = await this.#takeTurns(trip, pending, slots);
+        pending = busy.length > 0 ? await this.#lookAgain(trip, busy) : busy;
       }
     } catch (error) {
       this.#origin.fail(pending, error);
     }
     for (const flight of trip.flights) if (!flight.hasLanded) await flight.promise;
     clearTimeout(deadline);
-  }
-
-  async #rejectUnknown(filter: BloomFilter, flights: Flight[]): Promise<Flight[]> {
-    const mightExist = await filter.lookUp(flights.map(idOf));
-    return flights.filter((flight, at) => {
-      if (mightExist(at)) return true;
-      this.#parts.meter.count('filterRejection');
-      this.#parts.flights.land(flight, REJECTED);
-    });
+    work.end();
   }
 
   /** Gives the flights that are still in the air. */
-  #landHits(trip: Trip, flights: Flight[], entries: (Entry | undefined)[]): Flight[] {
+  async #lookAgain(trip: Trip, flights: Flight[]): Promise<Flight[]> {
+    const entries = await this.#parts.store.read(flights.map(idOf));
     return flights.filter((flight, at) => !this.#landHit(trip, flight, entries[at]));
   }
 
   #landHit(trip: Trip, flight: Flight, entry: Entry | undefined): boolean {
-    const { space, local, keepsLocal, meter, flights } = this.#parts;
+    const { space, local, keepsLocal, flights } = this.#parts;
     if (flight.hasLanded) return true;
     if (!entry || !space.isCurrent(flight.id, entry)) return false;
-    const time = now();
-    if (time >= (trip.isRefresh ? entry.softAt : entry.expiresAt)) {
+    if (now() >= (trip.isRefresh ? entry.softAt : entry.expiresAt)) {
       flight.previous = entry;
       return false;
     }
     if (keepsLocal) local.set(flight.id, entry);
-    if (!trip.isRefresh) meter.hit('redis', entry, time);
     flights.land(flight, entry);
     return true;
   }
 
   /** Starts one load for the keys whose lock it gets. Gives the others, once it is worth looking at them again. */
   async #takeTurns(trip: Trip, pending: Flight[], slots: Slot[]): Promise<Flight[]> {
-    if (pending.length === 0) return pending;
     const { limit, store, flights } = this.#parts;
     const slot = limit.tryAcquire(trip.isNested) ?? (trip.isRefresh ? undefined : await limit.enqueue(trip));
     const claims = slot ? await store.claim(pending) : [];
@@ -128,8 +112,4 @@ export class Fetcher {
     // A loader that ignores its signal still weighs on the origin, but one that never returns must not keep its slot.
     setTimeout(() => slots.forEach((slot) => slot.release()), settings.timeout).unref();
   }
-}
-
-function idOf({ id }: Flight): string {
-  return id;
 }

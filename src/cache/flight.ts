@@ -17,11 +17,11 @@ export class Failure {
 /** Undefined when a refresh was left to another instance, or to a quieter time. */
 export type Outcome = Entry | Uncached<unknown> | Failure | undefined;
 
-/** One key's trip to the shared tier and, if need be, the origin. Calls for the key share it. It never rejects. */
+/** One key's way to the origin. Calls for the key share it. It never rejects. */
 export class Flight extends Deferred<Outcome> implements ClaimRequest {
   readonly id: string;
   readonly place: Place;
-  /** The entry that it replaces: served meanwhile if it has not expired, and on failure while it is kept. */
+  /** The entry that it replaces: served on failure, while it is kept. */
   previous: Entry | undefined;
   /** Set from the moment that the loader is called. */
   load: { readonly turn: Turn; readonly checkedAt: number; readonly groups: readonly string[] } | undefined;
@@ -31,6 +31,7 @@ export class Flight extends Deferred<Outcome> implements ClaimRequest {
   failuresSeen = 0;
   hasWaited = false;
   hasLanded = false;
+  outcome: Outcome;
 
   constructor(place: Place, previous: Entry | undefined) {
     super();

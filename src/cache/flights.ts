@@ -52,6 +52,7 @@ export class Flights {
   land(flight: Flight, outcome: Outcome): void {
     if (flight.hasLanded) return;
     flight.hasLanded = true;
+    flight.outcome = outcome;
     this.#detach(flight);
     if (outcome instanceof Uncached) this.#soloUntil.set(flight.id, now() + SOLO_MS);
     else if (!flight.locks) this.#soloUntil.delete(flight.id);

@@ -26,15 +26,16 @@ export class LoadStack {
     return frame?.isOver ? undefined : frame;
   }
 
-  async run<R>(frame: LoadFrame, load: () => R | Promise<R>): Promise<R> {
+  /** The frame must be ended once the load has settled, even if it threw. */
+  run<R>(frame: LoadFrame, load: () => R): R {
     this.#running++;
-    try {
-      return await this.#frames.run(frame, load);
-    } finally {
-      frame.isOver = true;
-      this.#running--;
-      if (!this.#idleCheck) this.#idleCheck = setTimeout(this.#restIfIdle, IDLE_MS).unref();
-    }
+    return this.#frames.run(frame, load);
+  }
+
+  end(frame: LoadFrame): void {
+    frame.isOver = true;
+    this.#running--;
+    if (!this.#idleCheck) this.#idleCheck = setTimeout(this.#restIfIdle, IDLE_MS).unref();
   }
 
   // Before Node 24 an AsyncLocalStorage in use slows every promise in the process.

@@ -56,6 +56,7 @@ export class LocalTier {
 
   /** The entry must be current. */
   set(id: string, entry: Entry): void {
+    if (this.#byId.get(id)?.entry === entry) return;
     this.#delete(id);
     const size = BOOKKEEPING_BYTES + id.length + BYTES_PER_GROUP * (entry.groups.length - 1) + entry.snapshot.heapBytes;
     if (size > this.#memory.residents.maxSize) return;

@@ -1,4 +1,3 @@
-import { now } from '../common/clock.js';
 import type { Events } from '../common/events.js';
 import type { Entry } from './entry.js';
 
@@ -65,21 +64,15 @@ export class CacheMeter {
     if (this.#events.watched) this.#events.emit('hit', { cache: this.#cache, tier, softExpired, absent });
   }
 
-  /** Runs a call of a loader, and times it. */
-  async load<R>(keys: number, call: () => Promise<R>): Promise<R> {
-    const startedAt = now();
-    let failed = true;
-    try {
-      const result = await this.#events.aroundLoad(this.#cache, keys, call);
-      failed = false;
-      return result;
-    } finally {
-      const ms = now() - startedAt;
-      this.counts.loads++;
-      this.counts.loadMs += ms;
-      if (failed) this.counts.failedLoads++;
-      if (this.#events.watched) this.#events.emit('load', { cache: this.#cache, keys, ms, failed });
-    }
+  trace<R>(keys: number, load: () => Promise<R>): Promise<R> {
+    return this.#events.aroundLoad(this.#cache, keys, load);
+  }
+
+  load(keys: number, ms: number, failed: boolean): void {
+    this.counts.loads++;
+    this.counts.loadMs += ms;
+    if (failed) this.counts.failedLoads++;
+    if (this.#events.watched) this.#events.emit('load', { cache: this.#cache, keys, ms, failed });
   }
 
   count(event: keyof typeof COUNT_OF): void {

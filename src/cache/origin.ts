@@ -27,12 +27,15 @@ export class Origin {
     };
     for (const flight of flights) flight.frame = frame;
     const keys = flights.map(({ place }) => place.key);
-    let results: unknown[];
+    const startedAt = now();
+    let results: unknown[] | undefined;
     try {
-      results = await loads.run(frame, () => meter.load(keys.length, () => trip.source.load(keys, trip.context)));
+      results = await loads.run(frame, () => meter.trace(keys.length, () => trip.source.load(keys, trip.context)));
     } catch (error) {
       return this.fail(flights, error);
     } finally {
+      loads.end(frame);
+      meter.load(keys.length, now() - startedAt, results === undefined);
       slot.release();
     }
     flights.forEach((flight, at) => flight.hasLanded || void this.#keep(flight, results[at]));

@@ -52,6 +52,10 @@ const FLAG = script(`
 for _, flag in ipairs(KEYS) do redis.call('SET', flag, '1', 'PX', ${WAITING_MS}) end
 return {}`);
 
+/** By COMMIT's reply. `awaited`: stored, and someone waits to be woken. */
+const WRITTEN = ['refused', 'stored', 'awaited'] as const;
+export type Written = (typeof WRITTEN)[number];
+
 interface Step {
   readonly keys: readonly string[];
   readonly args: readonly RedisArgument[];
@@ -93,11 +97,12 @@ export class RedisEntries {
     this.#flags = this.#batcherOf(FLAG);
   }
 
-  /** The fence for a load that is about to begin. Undefined while a `set` has it. */
-  async join(key: string, life: number): Promise<Fence | undefined> {
-    const offered = this.#newToken();
-    const held = await this.#joins.add({ keys: [fenceKey(key)], args: [offered, life] });
-    return held.startsWith(SEIZED) ? undefined : { held, lasting: held, isShared: held !== offered };
+  /** The fences for loads that are about to begin. Undefined where a `set` has it. */
+  async join(keys: readonly string[], life: number): Promise<(Fence | undefined)[]> {
+    const steps = keys.map((key) => ({ keys: [fenceKey(key)], args: [this.#newToken(), life] }));
+    return (await this.#joins.addAll(steps)).map((held, at) =>
+      held.startsWith(SEIZED) ? undefined : { held, lasting: held, isShared: held !== steps[at]!.args[0] },
+    );
   }
 
   /** Evicts, and takes the fence for a `set`. Should this arrive late, it is only an eviction. */
@@ -113,26 +118,29 @@ export class RedisEntries {
     return this.#erasures.add({ keys: [key, fenceKey(key)], args: ['', 0] });
   }
 
-  /** `awaited`: stored, and someone waits to be woken. */
-  async commit({ key, target, fence, bytes, life }: Write): Promise<'refused' | 'stored' | 'awaited'> {
-    const left = target !== key || fence.isShared ? fence.lasting : '';
-    const keys = [target, fenceKey(key), waitingKey(key)];
-    const outcome = await this.#commits.add({ keys, args: [fence.held, left, life, bytes], bytes: bytes.length });
-    return outcome === 0 ? 'refused' : outcome === 1 ? 'stored' : 'awaited';
+  async commit(writes: readonly Write[]): Promise<Written[]> {
+    const steps = writes.map(({ key, target, fence, bytes, life }) => ({
+      keys: [target, fenceKey(key), waitingKey(key)],
+      args: [fence.held, target !== key || fence.isShared ? fence.lasting : '', life, bytes],
+      bytes: bytes.length,
+    }));
+    return (await this.#commits.addAll(steps)).map((outcome) => WRITTEN[outcome]!);
   }
 
-  flagWaiting(key: string): Promise<void> {
-    return this.#flags.add({ keys: [waitingKey(key)], args: [] });
+  flagWaiting(keys: readonly string[]): Promise<unknown> {
+    return this.#flags.addAll(keys.map((key) => ({ keys: [waitingKey(key)], args: [] })));
   }
 
   #batcherOf<Reply>(lua: Script): Batcher<Step, Reply> {
     return new Batcher({
-      send: (steps) =>
-        this.#link.run(
-          lua,
-          steps.flatMap(({ keys }) => keys),
-          steps.flatMap(({ args }) => args),
-        ),
+      send: (steps) => {
+        const [keys, args]: [string[], RedisArgument[]] = [[], []];
+        for (const step of steps) {
+          keys.push(...step.keys);
+          args.push(...step.args);
+        }
+        return this.#link.run(lua, keys, args);
+      },
       maxWeight: KEYS_PER_COMMAND,
       weightOf: ({ bytes = 0 }) => 1 + (bytes / BYTES_PER_COMMAND) * KEYS_PER_COMMAND,
       groupOf: ({ keys }) => this.#link.slotOf(keys[0]!),

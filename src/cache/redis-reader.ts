@@ -3,7 +3,7 @@ import { type Snapshot, UnknownClassError } from '../codec/value-codec.js';
 import type { Coherence } from '../coherence/coherence.js';
 import type { Markers } from '../coherence/markers.js';
 import { hasCode } from '../common/errors.js';
-import { Batcher } from '../redis/batcher.js';
+import { Batcher, repliesOf, type Seat } from '../redis/batcher.js';
 import type { RedisLink } from '../redis/link.js';
 import { Entry } from './entry.js';
 import { type EntryKeys, fenceKey } from './entry-keys.js';
@@ -24,6 +24,8 @@ export class RedisReader {
   readonly #keys: EntryKeys;
   readonly #parts: ReaderParts;
   readonly #reads: Batcher<string, Entry | undefined>;
+  readonly #underWay = new Map<string, Seat<Entry | undefined>>();
+  #underWayAtTick = 0;
   /** A running average, so that a batch of large values stays small. It starts cautious. */
   #typicalBytes = 32 * 1024;
 
@@ -32,21 +34,37 @@ export class RedisReader {
     this.#keys = keys;
     this.#parts = parts;
     this.#reads = new Batcher({
-      send: (batch) => this.#fetch(batch),
+      send: (ids) => this.#fetch(ids).finally(() => ids.forEach((id) => this.#underWay.delete(id))),
       maxWeight: BYTES_PER_READ,
       weightOf: () => Math.max(this.#typicalBytes, BYTES_PER_READ / KEYS_PER_READ),
-      groupOf: (key) => parts.link.slotOf(key),
+      groupOf: parts.link.isCluster ? (id) => parts.link.slotOf(keys.keyOf(id)) : undefined,
     });
   }
 
-  read(keys: readonly string[]): Promise<(Entry | undefined)[]> {
-    return this.#reads.addAll(keys);
+  /** Shares a read that is under way, unless an eviction may have outdated it. */
+  read(ids: readonly string[]): Promise<(Entry | undefined)[]> {
+    const { tick } = this.#parts.coherence.history;
+    if (tick !== this.#underWayAtTick) this.#underWay.clear();
+    this.#underWayAtTick = tick;
+    return repliesOf(ids.map((id) => this.#underWay.get(id) ?? this.#begin(id)));
   }
 
-  async #fetch(keys: string[]): Promise<(Entry | undefined)[]> {
+  /** Sees every write that came before this call. */
+  readAfresh(ids: readonly string[]): Promise<(Entry | undefined)[]> {
+    return this.#reads.addAll(ids);
+  }
+
+  #begin(id: string): Seat<Entry | undefined> {
+    const seat = this.#reads.seat(id);
+    this.#underWay.set(id, seat);
+    return seat;
+  }
+
+  async #fetch(ids: string[]): Promise<(Entry | undefined)[]> {
     const { link, coherence } = this.#parts;
     if (!coherence.inTouch) return [];
     const { tick } = coherence.history;
+    const keys = ids.map((id) => this.#keys.keyOf(id));
     const names = this.#keys.isVersioned
       ? [...keys.map((key) => this.#keys.targetOf(key)), ...keys.map(fenceKey)]
       : keys;

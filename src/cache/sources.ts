@@ -2,7 +2,9 @@ import * as v from 'valibot';
 import { CachewallError } from '../common/errors.js';
 import { type Key, keyId } from '../common/keys.js';
 import { callback } from '../common/options.js';
+import type { Lookup } from './lookup.js';
 import { tagsSchema } from './options.js';
+import { Uncached } from './results.js';
 import type { Source } from './trip.js';
 import type { Loader, ManyLoader, ReadOptions } from './types.js';
 
@@ -36,6 +38,19 @@ export function manySource<T, K extends Key>(loader: ManyLoader<T, K>, options: 
       return ids.map((id) => (byId.has(id) ? byId.get(id) : null));
     },
   };
+}
+
+/** Goes straight to the source, and neither shares nor stores what it gives. */
+export async function loadUncached(lookups: Lookup[], source: Source, timeout: number): Promise<void> {
+  if (lookups.length === 0) return;
+  const results = await source.load(
+    lookups.map(({ key }) => key),
+    { signal: AbortSignal.timeout(timeout) },
+  );
+  lookups.forEach((lookup, at) => {
+    const result = results[at];
+    lookup.answer = result instanceof Uncached ? result : new Uncached(result);
+  });
 }
 
 export function assertFunction(given: unknown, what: string): void {

@@ -1,20 +1,25 @@
 import { Deferred } from './deferred.js';
 import { CachewallError } from './errors.js';
 
-class Cohort {
+/** Running work. End it exactly once. */
+export interface Work {
+  readonly end: () => void;
+}
+
+class Cohort implements Work {
   #running = 0;
   #idle: Deferred<void> | undefined;
 
-  add(work: Promise<unknown>): void {
+  join(): Work {
     this.#running++;
-    work.then(this.#finish, this.#finish);
+    return this;
   }
 
   async finished(): Promise<void> {
     while (this.#running > 0) await (this.#idle = new Deferred()).promise;
   }
 
-  readonly #finish = (): void => {
+  readonly end = (): void => {
     if (--this.#running === 0) this.#idle?.resolve();
   };
 }
@@ -25,8 +30,20 @@ export class Tasks {
   #cohort = new Cohort();
 
   track<T>(work: Promise<T>): Promise<T> {
-    this.#cohort.add(work);
+    const { end } = this.#cohort.join();
+    work.then(end, end);
     return work;
+  }
+
+  /** Like `track`, without a promise. Throws once closed. */
+  begin(): Work {
+    this.assertOpen();
+    return this.extend();
+  }
+
+  /** For work that running work needs, which is never refused. */
+  extend(): Work {
+    return this.#cohort.join();
   }
 
   assertOpen(): void {

@@ -13,7 +13,7 @@ export interface BatcherOptions<Request, Reply> {
 }
 
 /** Where a request's reply will be: `(await replies)[index]`. */
-interface Seat<Reply> {
+export interface Seat<Reply> {
   readonly replies: Promise<Reply[]>;
   readonly index: number;
 }
@@ -34,23 +34,16 @@ export class Batcher<Request, Reply> {
   }
 
   add(request: Request): Promise<Reply> {
-    const { replies, index } = this.#seat(request);
+    const { replies, index } = this.seat(request);
     return replies.then((all) => all[index]!);
   }
 
   /** Like `add` for each request, without a promise for each. */
-  async addAll(requests: readonly Request[]): Promise<Reply[]> {
-    if (requests.length === 1) {
-      const { replies, index } = this.#seat(requests[0]!);
-      return [(await replies)[index]!];
-    }
-    const seats = requests.map((request) => this.#seat(request));
-    const batches = [...new Set(seats.map((seat) => seat.replies))];
-    const answered = new Map((await Promise.all(batches)).map((replies, at) => [batches[at], replies]));
-    return seats.map(({ replies, index }) => answered.get(replies)![index]!);
+  addAll(requests: readonly Request[]): Promise<Reply[]> {
+    return repliesOf(requests.map((request) => this.seat(request)));
   }
 
-  #seat(request: Request): Seat<Reply> {
+  seat(request: Request): Seat<Reply> {
     const group = this.#options.groupOf?.(request) ?? 0;
     let batch = this.#open.get(group);
     if (!batch) this.#open.set(group, (batch = new Batch()));
@@ -75,4 +68,15 @@ export class Batcher<Request, Reply> {
     this.#open.delete(group);
     this.#options.send(batch.requests).then(batch.resolve, batch.reject);
   }
+}
+
+export function repliesOf<Reply>(seats: readonly Seat<Reply>[]): Promise<Reply[]> {
+  const first = seats[0]?.replies;
+  if (first && seats.every(({ replies }) => replies === first))
+    return first.then((all) => seats.map(({ index }) => all[index]!));
+  const batches = [...new Set(seats.map(({ replies }) => replies))];
+  return Promise.all(batches).then((answers) => {
+    const answerOf = new Map(answers.map((answer, at) => [batches[at], answer]));
+    return seats.map(({ replies, index }) => answerOf.get(replies)![index]!);
+  });
 }
