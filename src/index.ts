@@ -11,5 +11,5 @@ export { CachewallError, type ErrorCode } from './common/errors.js';
 export type { WallEvents } from './common/events.js';
 export type { Key } from './common/keys.js';
 export type { Duration } from './common/options.js';
-export type { Dedup, DedupOptions, Once, OnceOptions } from './dedup/deduplication.js';
+export type { Dedup, DedupEvent, DedupOptions, Once, OnceOptions, RunContext } from './dedup/types.js';
 export type { FilterOptions } from './filter/options.js';

@@ -91,7 +91,7 @@ export class RedisStore implements SharedStore {
           this.#space.settings.timeout + FENCE_SPARE_MS,
         )
         .catch(unreachable),
-      entries.flagWaiting(keys.filter((_, at) => wakes[at])).catch(unreachable),
+      entries.flagWaiting(keys.filter((_, at) => wakes[at] !== undefined)).catch(unreachable),
       // The last holder may have stored the value between the miss and the lock.
       this.#reader.readAfresh(requests.map(({ id }) => id)),
     ]);
