@@ -15,7 +15,7 @@ const OF_THE_CONTENT = new Set([
 /** Whether the client has this reply already. */
 function isNotModified(request: IncomingHttpHeaders, status: number, headers: ReplyHeaders): boolean {
   if (request['if-none-match'] === undefined && request['if-modified-since'] === undefined) return false;
-  return status >= 200 && status < 300 && fresh(request, headers as Parameters<typeof fresh>[1]);
+  return status >= 200 && status < 300 && fresh(request, headers);
 }
 
 function notModified(headers: ReplyHeaders): Reply {

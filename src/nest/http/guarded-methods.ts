@@ -20,8 +20,7 @@ export interface RouteRules {
 /** What a decorator asks for, before there is an application to give it a wall. */
 export interface RoutePlan {
   readonly decorator: string;
-  /** Nothing leaves the route alone. */
-  rulesFor(wall: Cachewall, method: GuardedMethod): RouteRules | undefined;
+  rulesFor(wall: Cachewall, method: GuardedMethod): RouteRules;
 }
 
 type Guard = { [PLAN]?: RoutePlan } | undefined;

@@ -1,5 +1,5 @@
 import type { ServerResponse } from 'node:http';
-import { type ExecutionContext, HttpException, Inject, Injectable, type OnModuleInit } from '@nestjs/common';
+import { type ExecutionContext, Inject, Injectable, type OnModuleInit } from '@nestjs/common';
 import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { Cachewall } from '../../cachewall.js';
 import { CachewallError } from '../../common/errors.js';
@@ -11,14 +11,16 @@ import {
   onSend,
 } from '../../http/transport/fastify-exchange.js';
 import { NodeExchange, type NodeRequest } from '../../http/transport/node-exchange.js';
+import { toHttpException } from '../exceptions.js';
 import { type GuardedMethod, guardedMethods, type RoutePlan, type RouteRules } from './guarded-methods.js';
 
 /** One application's decorated routes. It is built before Nest reads their guards. */
 @Injectable()
 export class HttpRoutes implements OnModuleInit {
+  readonly #wall: Cachewall;
   readonly #methods: GuardedMethod[];
   /** By plan and then by controller, since controllers can inherit a route. */
-  readonly #rules = new Map<RoutePlan, Map<unknown, RouteRules | undefined>>();
+  readonly #rules = new Map<RoutePlan, Map<unknown, RouteRules>>();
   #isFastify = false;
 
   constructor(
@@ -26,11 +28,12 @@ export class HttpRoutes implements OnModuleInit {
     @Inject(ModulesContainer) modules: ModulesContainer,
     @Inject(HttpAdapterHost) host: HttpAdapterHost,
   ) {
+    this.#wall = wall;
     this.#methods = guardedMethods(modules);
     for (const method of this.#methods) {
       method.moveOwnGuardsLast();
       for (const plan of method.plans) {
-        const byController = this.#rules.get(plan) ?? new Map<unknown, RouteRules | undefined>();
+        const byController = this.#rules.get(plan) ?? new Map<unknown, RouteRules>();
         this.#rules.set(plan, byController.set(method.owner, plan.rulesFor(wall, method)));
       }
     }
@@ -44,10 +47,15 @@ export class HttpRoutes implements OnModuleInit {
   /** Resolves if the handler is to run. If the rules answer, it never settles, and Nest goes no further. */
   enter(plan: RoutePlan, context: ExecutionContext): boolean | Promise<boolean> {
     const rules = this.#rules.get(plan)?.get(context.getClass());
-    if (!rules) return true;
+    if (!rules)
+      throw new CachewallError('INVALID_OPTION', `${plan.decorator} is on a route that start-up did not find`);
     const [request, response] = context.getArgs<unknown[]>();
     return new Promise((resolve, reject) => {
-      rules.handle(this.#exchange(request, response, (error) => (error ? reject(forNest(error)) : resolve(true))));
+      rules.handle(
+        this.#exchange(request, response, (error) =>
+          error ? reject(toHttpException(error, this.#wall)) : resolve(true),
+        ),
+      );
     });
   }
 
@@ -62,10 +70,4 @@ export class HttpRoutes implements OnModuleInit {
     this.#isFastify = true;
     httpAdapter.getInstance<{ addHook(name: 'onSend', hook: typeof onSend): void }>().addHook('onSend', onSend);
   }
-}
-
-function forNest(error: unknown): unknown {
-  return error instanceof CachewallError && error.status !== 500
-    ? new HttpException(error.message, error.status, { cause: error })
-    : error;
 }

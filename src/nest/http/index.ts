@@ -3,6 +3,7 @@ import { CachedRoute } from '../../http/caching/cached-route.js';
 import { parseResponseCacheOptions, type ResponseCacheOptions } from '../../http/caching/options.js';
 import { IdempotentRoute, SAFE_METHODS } from '../../http/idempotency/idempotent-route.js';
 import { type IdempotencyOptions, parseIdempotencyOptions } from '../../http/idempotency/options.js';
+import type { RouteRules } from './guarded-methods.js';
 import { HttpRoutes } from './http-routes.js';
 import { guardRoute } from './route-guard.js';
 
@@ -13,6 +14,8 @@ type AnyRequest = any;
 export type CacheResponseOptions<Req = AnyRequest> = ResponseCacheOptions<Req>;
 export type IdempotentRouteOptions<Req = AnyRequest> = IdempotencyOptions<Req>;
 
+const UNTOUCHED: RouteRules = { handle: (exchange) => exchange.next() };
+
 export const httpProviders: Provider[] = [HttpRoutes];
 
 /** Answers GET and HEAD from stored replies. Middleware and guards run on every request; interceptors and pipes do not. */
@@ -20,7 +23,7 @@ export function CacheResponse<Req = AnyRequest>(options: CacheResponseOptions<Re
   const settings = parseResponseCacheOptions(options as CacheResponseOptions<unknown>, '@CacheResponse');
   return guardRoute({
     decorator: '@CacheResponse',
-    rulesFor: (wall, method) => (method.isEventStream ? undefined : new CachedRoute(wall, settings, method)),
+    rulesFor: (wall, method) => (method.isEventStream ? UNTOUCHED : new CachedRoute(wall, settings, method)),
   });
 }
 
