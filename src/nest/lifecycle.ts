@@ -5,9 +5,9 @@ import {
   type OnApplicationShutdown,
   type OnModuleInit,
 } from '@nestjs/common';
-import { ApplicationConfig, HttpAdapterHost, LazyModuleLoader, ModulesContainer } from '@nestjs/core';
+import { ApplicationConfig, HttpAdapterHost, LazyModuleLoader, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { Cachewall } from '../cachewall.js';
-import { Providers } from './binding/providers.js';
+import { type NestModule, Providers } from './binding/providers.js';
 import { cacheProviders, CacheTokensModule } from './decorators/inject-cache.js';
 import { CachewallErrorFilter } from './exceptions.js';
 
@@ -16,7 +16,8 @@ import { CachewallErrorFilter } from './exceptions.js';
 export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnApplicationShutdown {
   readonly #wall: Cachewall;
   readonly #providers: Providers;
-  #hasStarted = false;
+  /** Those whose providers are all made by the time that hooks run. A lazy module joins once it has loaded. */
+  readonly #modules: Set<NestModule>;
 
   constructor(
     @Inject(Cachewall) wall: Cachewall,
@@ -28,19 +29,19 @@ export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnApplic
   ) {
     this.#wall = wall;
     this.#providers = providers;
+    this.#modules = new Set(modules.values());
     // Nest tries the filter that was added last first, so every filter of the application comes before this one.
     config.addGlobalFilter(new CachewallErrorFilter(wall, adapters));
     this.#followLazyModules(loader, modules);
   }
 
   onModuleInit(): void {
-    this.#providers.watchRequestFactories();
+    this.#providers.bind(this.#modules);
   }
 
   // Not in onModuleInit: a filter's source needs the database that other modules connect, migrate and seed there.
   async onApplicationBootstrap(): Promise<void> {
-    this.#hasStarted = true;
-    this.#providers.start();
+    this.#providers.start(this.#modules);
     await this.#wall.ready();
   }
 
@@ -56,11 +57,20 @@ export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnApplic
       const definition = await importModule();
       provideNewCacheTokens(modules);
       const loaded = await load(() => definition, options);
-      if (this.#hasStarted) this.#providers.start();
-      else this.#providers.discover();
+      const tree = treeOf(loaded, modules);
+      this.#providers.bind(tree);
+      if (this.#providers.isLive) this.#providers.start(tree);
+      else tree.forEach((module) => this.#modules.add(module));
       return loaded;
     };
   }
+}
+
+/** A module and all that it imports. */
+function treeOf(root: ModuleRef, modules: ModulesContainer): Set<NestModule> {
+  const tree = new Set([...modules.values()].filter((module) => module.providers.get(ModuleRef)?.instance === root));
+  for (const module of tree) for (const imported of module.imports) tree.add(imported);
+  return tree;
 }
 
 function provideNewCacheTokens(modules: ModulesContainer): void {

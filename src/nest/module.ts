@@ -33,12 +33,8 @@ const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<CachewallModul
   imports: [CacheTokensModule],
   providers: [
     { provide: BINDER, useClass: Binder },
-    {
-      provide: Providers,
-      inject: [ModulesContainer, BINDER],
-      useFactory: (modules: ModulesContainer, binder: Binder) => new Providers(modules, binder),
-    },
-    { provide: Cachewall, inject: [OPTIONS, BINDER, Providers], useFactory: openWall },
+    { provide: Providers, inject: [BINDER], useFactory: (binder: Binder) => new Providers(binder) },
+    { provide: Cachewall, inject: [OPTIONS, BINDER, Providers, ModulesContainer], useFactory: openWall },
     Lifecycle,
     ...httpProviders,
   ],
@@ -50,13 +46,18 @@ export class CachewallModule extends ConfigurableModuleClass {
   }
 }
 
-async function openWall(options: CachewallModuleOptions, binder: Binder, providers: Providers): Promise<Cachewall> {
+async function openWall(
+  options: CachewallModuleOptions,
+  binder: Binder,
+  providers: Providers,
+  modules: ModulesContainer,
+): Promise<Cachewall> {
   parseOptions(schema, options, 'CachewallModule');
   const { caches = {}, logger = new Logger('Cachewall'), ...wallOptions } = options;
   const wall = new Cachewall({ ...wallOptions, logger });
   try {
     for (const [name, cacheOptions] of Object.entries(caches)) wall.cache(name, cacheOptions);
-    providers.discover();
+    providers.discover(modules.values());
     binder.attach(wall);
     return wall;
   } catch (error) {

@@ -1,11 +1,12 @@
 import type { ModulesContainer } from '@nestjs/core';
+import { ignore } from '../../common/deferred.js';
 import { type Binder, type ClassBinding, NAMING } from './binder.js';
 import type { Lifetime } from './declaration.js';
 
-type Module = NonNullable<ReturnType<ModulesContainer['get']>>;
-type Wrapper = NonNullable<ReturnType<Module['providers']['get']>>;
+export type NestModule = NonNullable<ReturnType<ModulesContainer['get']>>;
+type Wrapper = NonNullable<ReturnType<NestModule['providers']['get']>>;
 
-interface Found {
+interface Started {
   readonly binding: ClassBinding;
   readonly lifetime: Lifetime;
   readonly instance: object | undefined;
@@ -13,63 +14,61 @@ interface Found {
 
 /** Finds an application's decorated providers, those that property injection cannot reach too, and checks them. */
 export class Providers {
-  readonly #modules: ModulesContainer;
+  /** True from the first `start`. Until then, caches may still be declared. */
+  isLive = false;
   readonly #binder: Binder;
-  readonly #met = new WeakSet<Wrapper>();
-  readonly #started = new WeakSet<Wrapper>();
+  readonly #started = new Map<Wrapper, Started>();
   readonly #watched = new WeakSet<Wrapper>();
-  readonly #found: Found[] = [];
   /** The provider, or its one instance, that a class's default names belong to. */
   readonly #owners = new Map<ClassBinding, object>();
 
-  constructor(modules: ModulesContainer, binder: Binder) {
-    this.#modules = modules;
+  constructor(binder: Binder) {
     this.#binder = binder;
   }
 
-  /** Safe while providers are still being made. */
-  discover(): void {
-    for (const wrapper of this.#unseen(this.#met)) {
-      if (!wrapper.isNotMetatype) {
-        this.#bindingOf(wrapper);
-        continue;
-      }
-      this.#adopt(wrapper);
+  /** For modules whose providers are still being made. */
+  discover(modules: Iterable<NestModule>): void {
+    for (const wrapper of wrappersOf(modules)) {
+      this.#bind(wrapper);
+      if (!wrapper.isFactory) continue;
       // A fault found here is found again by `start`, which has a caller to tell.
-      wrapper.settlementSignal
-        ?.asPromise()
-        .then(() => this.#adopt(wrapper))
-        .catch(() => undefined);
-      if (wrapper.isFactory && wrapper.isTransient) this.#watchFactory(wrapper);
+      const made = wrapper.settlementSignal?.asPromise();
+      made?.then(() => this.#bind(wrapper)).catch(ignore);
+      if (wrapper.isTransient) this.#watch(wrapper);
     }
   }
 
-  /** Once every provider is made: only then does Nest know which depend on a request. */
-  watchRequestFactories(): void {
-    for (const wrapper of this.#all()) {
-      if (wrapper.isFactory && !wrapper.isDependencyTreeStatic()) this.#watchFactory(wrapper);
+  /** For modules whose providers are all made: only then does Nest know which depend on a request. */
+  bind(modules: Iterable<NestModule>): void {
+    for (const wrapper of wrappersOf(modules)) {
+      this.#bind(wrapper);
+      if (wrapper.isFactory && lifetimeOf(wrapper) !== 'singleton') this.#watch(wrapper);
     }
   }
 
-  /** Starts the providers that are new since the last call, and checks all: a new filter binds earlier ones too. */
-  start(): void {
-    this.discover();
-    this.watchRequestFactories();
-    const fresh: Found[] = [];
-    for (const wrapper of this.#unseen(this.#started)) {
-      const binding = wrapper.isNotMetatype ? this.#adopt(wrapper) : this.#bindingOf(wrapper);
-      if (binding) fresh.push(this.#start(wrapper, binding));
-    }
-    this.#found.push(...fresh);
-    fresh.forEach(addFilters);
-    this.#found.forEach(check);
+  /** Adds the modules' filters, and refuses what would go wrong. */
+  start(modules: Iterable<NestModule>): void {
+    this.isLive = true;
+    this.#start(wrappersOf(modules).map((wrapper) => [wrapper, this.#bind(wrapper)]));
   }
 
-  #start(wrapper: Wrapper, binding: ClassBinding): Found {
+  #start(providers: [Wrapper, ClassBinding | undefined][]): void {
+    const fresh = providers.flatMap(([wrapper, binding]) =>
+      binding && this.#started.get(wrapper)?.binding !== binding ? [{ wrapper, ...this.#begin(wrapper, binding) }] : [],
+    );
+    const hasNewFilter = fresh.map(addFilters).includes(true);
+    for (const started of fresh) this.#started.set(started.wrapper, started);
+    // A new filter asks more of the methods that were checked earlier.
+    const toCheck = hasNewFilter ? this.#started.values() : providers.map(([wrapper]) => this.#started.get(wrapper));
+    for (const started of toCheck) if (started) check(started);
+  }
+
+  #begin(wrapper: Wrapper, binding: ClassBinding): Started {
     const lifetime = lifetimeOf(wrapper);
     const instance = lifetime === 'singleton' ? (wrapper.instance as object) : undefined;
-    // Nest makes a guard, pipe or interceptor anew for each module that uses it.
-    if (!wrapper.subtype) this.#claim(binding, instance ?? wrapper);
+    // Nest makes a guard, pipe, interceptor or middleware anew for each module that uses it.
+    const isShared = wrapper.subtype !== undefined || wrapper.host?.middlewares.get(wrapper.token) === wrapper;
+    if (!isShared) this.#claim(binding, instance ?? wrapper);
     for (const site of binding.sites!) site.declared.declaration.start?.(site);
     return { binding, lifetime, instance };
   }
@@ -85,55 +84,44 @@ export class Providers {
     }
   }
 
-  #bindingOf(wrapper: Wrapper): ClassBinding | undefined {
-    return this.#binder.bindingOf((wrapper.metatype?.prototype as object | undefined) ?? null);
-  }
-
-  #adopt(wrapper: Wrapper): ClassBinding | undefined {
+  #bind(wrapper: Wrapper): ClassBinding | undefined {
+    if (!wrapper.isNotMetatype) return this.#binder.bindingOf(wrapper.metatype!.prototype as object);
     const hosts = wrapper.isTransient ? wrapper.getStaticTransientInstances() : [wrapper];
     return hosts.map((host) => this.#binder.adopt(host?.instance)).find(Boolean);
   }
 
   // What such a factory makes appears nowhere that could be searched, and its class is unknown until then.
-  #watchFactory(wrapper: Wrapper): void {
+  #watch(wrapper: Wrapper): void {
     if (this.#watched.has(wrapper)) return;
     this.#watched.add(wrapper);
     const factory = wrapper.metatype as (...dependencies: unknown[]) => unknown;
-    const checked = new Set<ClassBinding>();
+    let checked: ClassBinding | undefined;
     wrapper.metatype = async (...dependencies: unknown[]): Promise<unknown> => {
       const instance = await factory(...dependencies);
       const binding = this.#binder.adopt(instance);
-      if (binding && !checked.has(binding) && this.#started.has(wrapper)) {
-        const found = this.#start(wrapper, binding);
-        addFilters(found);
-        check(found);
-        checked.add(binding);
+      if (binding && binding !== checked && this.isLive) {
+        this.#start([[wrapper, binding]]);
+        checked = binding;
       }
       return instance;
     };
   }
-
-  *#unseen(seen: WeakSet<Wrapper>): Generator<Wrapper> {
-    for (const wrapper of this.#all()) {
-      if (seen.has(wrapper)) continue;
-      yield wrapper;
-      seen.add(wrapper);
-    }
-  }
-
-  #all(): Wrapper[] {
-    return [...this.#modules.values()]
-      .flatMap((module) => [module.providers, module.controllers, module.injectables, module.middlewares])
-      .flatMap((wrappers) => [...wrappers.values()] as Wrapper[])
-      .filter((wrapper) => !wrapper.isAlias);
-  }
 }
 
-function addFilters({ binding, lifetime, instance }: Found): void {
-  for (const site of binding.sites!) site.declared.declaration.filter?.(site, lifetime, instance);
+function wrappersOf(modules: Iterable<NestModule>): Wrapper[] {
+  return [...modules]
+    .flatMap((module) => [module.providers, module.controllers, module.injectables, module.middlewares])
+    .flatMap((wrappers) => [...wrappers.values()] as Wrapper[])
+    .filter((wrapper) => !wrapper.isAlias);
 }
 
-function check({ binding, lifetime }: Found): void {
+function addFilters({ binding, lifetime, instance }: Started): boolean {
+  const sources = binding.sites!.filter((site) => site.declared.declaration.filter);
+  for (const site of sources) site.declared.declaration.filter!(site, lifetime, instance);
+  return sources.length > 0;
+}
+
+function check({ binding, lifetime }: Started): void {
   for (const site of binding.sites!) site.declared.declaration.check?.(site, lifetime);
 }
 

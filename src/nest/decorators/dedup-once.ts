@@ -15,6 +15,7 @@ import {
 import type { Site } from '../binding/site.js';
 import { idempotentRoute, type IdempotentRouteOptions } from '../http/index.js';
 import { complete } from '../results.js';
+import type { ResultOf } from './cacheable.js';
 
 interface MethodOptions<M extends AsyncMethod, T> {
   /** The ledger's name. Default: `Class.method`, so renaming either forgets what has run. */
@@ -25,13 +26,15 @@ interface MethodOptions<M extends AsyncMethod, T> {
 export interface ReplayOptions<M extends AsyncMethod = AsyncMethod, T = object>
   extends MethodOptions<M, T>, OnceOptions {
   mode?: 'replay';
+  slot?: never;
   /** Data that a repeat must match, or else it rejects with `FINGERPRINT_MISMATCH`. */
   fingerprint?: (this: T, ...args: Parameters<M>) => unknown;
 }
 
 export interface DropOptions<M extends AsyncMethod = AsyncMethod, T = object>
   extends MethodOptions<M, T>, Partial<DedupOptions> {
-  mode: 'drop';
+  /** A repeat gives undefined, so the method's type must allow that. */
+  mode: undefined extends ResultOf<M> ? 'drop' : never;
   /** Which of the key's events this is: 0 (default) to 1023. */
   slot?: (this: T, ...args: Parameters<M>) => number;
 }
