@@ -1,0 +1,42 @@
+import { type DynamicModule, Module, ValidationPipe } from '@nestjs/common';
+import { APP_PIPE } from '@nestjs/core';
+import { CachewallModule } from 'cachewall/nest';
+import { AdsModule } from './ads/ads.module.js';
+import { CatalogueModule } from './catalogue/catalogue.module.js';
+import { CustomersModule } from './customers/customers.module.js';
+import { Database } from './database/database.js';
+import { DatabaseModule } from './database/database.module.js';
+import { OrdersModule } from './orders/orders.module.js';
+import { ProductsModule } from './products/products.module.js';
+import { StatsModule } from './stats/stats.module.js';
+
+export interface ShopOptions {
+  /** Without it the cache is embedded. */
+  redisUrl?: string;
+  /** Without it the database is PGlite, in this process's memory. */
+  databaseUrl?: string;
+}
+
+@Module({
+  imports: [AdsModule, CatalogueModule, CustomersModule, OrdersModule, ProductsModule, StatsModule],
+  providers: [
+    {
+      provide: APP_PIPE,
+      useValue: new ValidationPipe({ transform: true, whitelist: true, forbidNonWhitelisted: true }),
+    },
+  ],
+})
+export class AppModule {
+  static register({ redisUrl, databaseUrl }: ShopOptions): DynamicModule {
+    const cache = CachewallModule.forRootAsync({
+      inject: [Database],
+      useFactory: async (database: Database) => ({
+        redis: redisUrl,
+        // Instances share a cache only if they share a database. Each start of PGlite is a new one.
+        prefix: `shop-${await database.identity()}`,
+        caches: { products: { ttl: '5m' } },
+      }),
+    });
+    return { module: AppModule, imports: [DatabaseModule.register(databaseUrl), cache] };
+  }
+}

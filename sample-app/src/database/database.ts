@@ -1,0 +1,39 @@
+import type { OnApplicationShutdown } from '@nestjs/common';
+import type { Connection, Driver } from './drivers.js';
+
+/** A template tag. Each `${value}` travels as a parameter, never as text. */
+export type Sql = <Row>(parts: TemplateStringsArray, ...values: unknown[]) => Promise<Row[]>;
+
+export class Database implements OnApplicationShutdown {
+  /** How many this process has sent: the number that the cache keeps down. */
+  queries = 0;
+  readonly sql: Sql;
+  readonly #driver: Driver;
+
+  constructor(driver: Driver) {
+    this.#driver = driver;
+    this.sql = this.#sqlOn(driver);
+  }
+
+  transaction<R>(work: (sql: Sql) => Promise<R>): Promise<R> {
+    return this.#driver.transaction((connection) => work(this.#sqlOn(connection)));
+  }
+
+  /** Drawn at random when the database was created. */
+  async identity(): Promise<string> {
+    const [shop] = await this.sql<{ id: string }>`SELECT id FROM shop`;
+    return shop!.id;
+  }
+
+  onApplicationShutdown(): Promise<void> {
+    return this.#driver.close();
+  }
+
+  #sqlOn(connection: Connection): Sql {
+    return async <Row>(parts: TemplateStringsArray, ...values: unknown[]) => {
+      this.queries++;
+      const text = parts.reduce((before, part, at) => `${before}$${at}${part}`);
+      return (await connection.query(text, values)).rows as Row[];
+    };
+  }
+}

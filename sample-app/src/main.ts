@@ -1,0 +1,10 @@
+import { Logger } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { AppModule } from './app.module.js';
+
+const { PORT, REDIS_URL, DATABASE_URL } = process.env;
+
+const shop = AppModule.register({ redisUrl: REDIS_URL || undefined, databaseUrl: DATABASE_URL || undefined });
+const app = await NestFactory.create(shop, { abortOnError: false });
+await app.enableShutdownHooks().listen(PORT || 3000, '127.0.0.1');
+Logger.log(`Try ${await app.getUrl()}/products/1 (cache: ${REDIS_URL ? 'Redis' : 'embedded'})`, 'Shop');
