@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import { type Loaded, uncached } from '../cache/results.js';
 import type { LoadContext } from '../cache/trip.js';
 import type { Cache } from '../cache/types.js';
@@ -9,9 +10,13 @@ import { Intake } from './intake.js';
 import type { Contents } from './kinds/kind.js';
 import { FORMAT, type Manifest } from './manifest.js';
 import { type CollectionParts, Private } from './parts.js';
+import { PartLost } from './redis/stored-parts.js';
 
 /** How long data that found no room is held for the callers that waited on its load. */
 const HAND_OVER_MS = 100;
+/** How long a key is kept out of Redis after it did not fit: on a server that evicts, each try pushes out everything else. */
+const BACK_OFF_MS = 30_000;
+const MOST_BACKED_OFF = 1024;
 
 interface Gathered<Reader, Layout> extends Contents<Reader, Layout> {
   readonly startedAt: number;
@@ -23,6 +28,7 @@ export class Loads<Reader, Layout> {
   readonly #parts: CollectionParts<Reader, Layout>;
   /** By generation. */
   readonly #arriving = new Map<string, Promise<Reader>>();
+  readonly #backedOffUntil = new LRUCache<string, number>({ maxSize: MOST_BACKED_OFF, sizeCalculation: () => 1 });
 
   constructor(parts: CollectionParts<Reader, Layout>) {
     this.#parts = parts;
@@ -75,7 +81,7 @@ export class Loads<Reader, Layout> {
     const { cache, caches, settings } = this.#parts;
     if (!cache.hasFilter) return cache;
     const { timeout, maxLoads, maxQueued } = settings.cache;
-    return caches.declare(`${cache.name}+`, { timeout, maxLoads, maxQueued, tenant: false });
+    return caches.declare(`stand-in/${cache.name}`, { timeout, maxLoads, maxQueued, tenant: false });
   }
 
   async #gather(key: Key, context: LoadContext): Promise<Gathered<Reader, Layout> | undefined> {
@@ -98,13 +104,14 @@ export class Loads<Reader, Layout> {
     signal: AbortSignal,
   ): Promise<Manifest<Layout>['inRedis']> {
     const { depot } = this.#parts;
-    if (!depot || depot.isDown) return undefined;
+    if (!depot || depot.isDown || now() < (this.#backedOffUntil.peek(id) ?? 0)) return undefined;
     const { layout, parts } = await contents.split(generation);
     try {
       await depot.write(id, generation, parts, signal);
       return { parts: parts.length, layout };
     } catch (error) {
       signal.throwIfAborted();
+      if (error instanceof PartLost) this.#backedOffUntil.set(id, now() + BACK_OFF_MS);
       if (!depot.isDown) this.#report('Redis did not take it', error);
       return undefined;
     }
