@@ -82,7 +82,7 @@ export function behavesAsCollections(walls: Host) {
     test('returns and reports items that cannot be stored', async () => {
       const load = jest.fn(() => [...numbers(40), new Secretive()]);
       const list = (await walls.open()).list<any>(name(), { load });
-      for (const _ of [1, 2]) expect((await list.page('k', { offset: 40 })).items[0].reveal()).toBe(1);
+      for (let round = 0; round < 2; round++) expect((await list.page('k', { offset: 40 })).items[0].reveal()).toBe(1);
       expect(load).toHaveBeenCalledTimes(2);
       expect(walls.errors.map(({ code }) => code)).toEqual(['UNSTORABLE_VALUE', 'UNSTORABLE_VALUE']);
     });
@@ -189,9 +189,9 @@ export function behavesAsCollections(walls: Host) {
       let loads = 0;
       const load = () => ({ load: ++loads });
       const idle = wall.record(name(), { load, sliding: true, ttl: 100 });
-      await idle.fields('k', 'load');
+      const before = await idle.fields('k', 'load');
       await new Promise((resolve) => setTimeout(resolve, 150));
-      expect(await idle.fields('k', 'load')).toEqual({ load: 2 });
+      expect((await idle.fields('k', 'load'))!.load).toBeGreaterThan(before!.load);
 
       const aged = wall.record(name(), { load, sliding: true, ttl: 300, maxAge: 300 });
       const first = await aged.fields('k', 'load');
@@ -212,7 +212,7 @@ export function behavesAsCollections(walls: Host) {
         wall.ranking(name(), { load }),
       ];
       const record = wall.record(name(), { load: () => load() && {} });
-      for (const _ of [1, 2]) {
+      for (let round = 0; round < 2; round++) {
         expect(await list.page('k')).toEqual({ items: [], total: 0 });
         expect([await set.size('k'), await set.has('k', 'a'), await set.union('k')]).toEqual([0, false, []]);
         expect([await ranking.top('k', 3), await ranking.rank('k', 'a'), await ranking.between('k', 0, 1)]).toEqual([

@@ -100,7 +100,7 @@ describe('a large collection in Redis', () => {
     let version = 0;
     const load = () => ((version += 1), numbers(8000).map(() => version));
     const [a, b] = [(await walls.open()).list(name, { load }), (await walls.open()).list(name, { load })];
-    for (const _ of numbers(10)) {
+    for (let round = 0; round < 10; round++) {
       const reads = [a, b, a, b].map((list) => list.page('k', { limit: 1e5 }));
       await Promise.all([a.evict('k').then(() => a.evict('k')), b.evict('k')]);
       for (const { items } of await Promise.all(reads)) expect([items.length, new Set(items).size]).toEqual([8000, 1]);
@@ -112,7 +112,7 @@ describe('replaced data', () => {
   test.each(['evict', 'clear'] as const)('does not pile up under repeated %s', async (how) => {
     const name = uniquePrefix();
     const list = (await walls.open()).list(name, { ttl: '1h', load: () => numbers(3000) });
-    for (const _ of numbers(12)) {
+    for (let round = 0; round < 12; round++) {
       await list.page('k');
       await (how === 'evict' ? list.evict('k') : list.clear());
     }
