@@ -1,11 +1,10 @@
 // Redis memory per event, for each dedup layout and for one SET NX per event.
-// Alone: npx tsx bench/suites/dedup-memory.ts [ids …]
 import { hash } from 'node:crypto';
-import { pathToFileURL } from 'node:url';
 import type { Redis } from 'ioredis';
 import type { DedupLayout } from '../../src/dedup/deduplication.js';
 import { createInstance } from '../../test/dedup/instance.js';
 import { type RedisServer, startRedis } from '../../test/support/redis-server.js';
+import { figure, type Row } from '../harness/tables.js';
 
 export type Contender = DedupLayout | 'naive';
 export type IdKind = keyof typeof ID_KINDS;
@@ -133,15 +132,12 @@ async function settledMemory(admin: Redis): Promise<number> {
   }
 }
 
-if (import.meta.url === pathToFileURL(process.argv[1]!).href) {
-  const sizes = process.argv.slice(2).map(Number);
-  const rows = await dedupMemoryRows(sizes.length > 0 ? sizes : SIZES);
-  const rounded = (cells: object) => Object.entries(cells).map(([name, bytes]) => [name, Number(bytes.toFixed(1))]);
-  console.table(
-    rows.map(({ bytesPerEvent, packedShare, ...row }) => ({
-      ...row,
-      ...Object.fromEntries(rounded(bytesPerEvent)),
-      'packed/bitmap': Number(packedShare.toFixed(3)),
-    })),
-  );
+export async function dedupMemoryTable(): Promise<Row[]> {
+  return (await dedupMemoryRows()).map(({ ids, idKind, eventsPerId, bytesPerEvent, packedShare }) => ({
+    Ids: ids.toLocaleString('en'),
+    Kind: idKind,
+    'Events per id': eventsPerId,
+    ...Object.fromEntries(CONTENDERS.map((name) => [name, name in bytesPerEvent ? figure(bytesPerEvent[name]!) : ''])),
+    'packed ÷ bitmap': `**${packedShare.toFixed(2)}**`,
+  }));
 }

@@ -1,0 +1,65 @@
+import type { Contender, Scenario } from '../harness/scenario.js';
+import { keysUpTo, lineUp } from '../subjects/index.js';
+import type { Subject } from '../subjects/subject.js';
+import { shapes, type Value } from '../values.js';
+
+const CONNECTIONS = 32;
+const HTTP_ROUND_MS = 600;
+const keys = keysUpTo(1000);
+
+const hitsOf = (read: Subject['read']) => ({
+  call: (turn: number) => read(keys[turn % 1000]!),
+  isRight: ({ id }: Value, turn: number) => id === turn % 1000,
+});
+
+function decorated(label: string, method: 'withKey' | 'withDefaultKey', atLeast: number): Scenario {
+  const decorator: Contender = async (place) => {
+    const service = await (await import('../subjects/nest.js')).nestService(place);
+    return hitsOf((key) => service[method](key));
+  };
+  const core = lineUp([], { tier: 'copying' }, async (open) => hitsOf((await open()).read)).cachewall!;
+  return {
+    name: `@Cacheable memory hit, ${label}`,
+    inMemory: true,
+    targets: [{ atLeast }],
+    contenders: { decorator, 'our core': core },
+  };
+}
+
+function nestHit(size: keyof typeof shapes, guarded: boolean, fastify: boolean, atLeast?: number): Scenario {
+  const server =
+    (isOurs: boolean): Contender =>
+    async (place) =>
+      (await import('../subjects/nest.js')).nestServer(isOurs, place, { value: shapes[size](1), guarded, fastify });
+  return {
+    name: `Nest HTTP hit${fastify ? ' on Fastify' : ''}, ${size}${guarded ? ', with a guard' : ''}`,
+    callers: CONNECTIONS,
+    roundMs: HTTP_ROUND_MS,
+    targets: [{ atLeast }],
+    contenders: { cachewall: server(true), CacheInterceptor: server(false) },
+  };
+}
+
+function expressHit(size: keyof typeof shapes): Scenario {
+  const server =
+    (isOurs: boolean): Contender =>
+    async (place) =>
+      (await import('../subjects/express.js')).expressServer(isOurs, place, shapes[size](1));
+  return {
+    name: `Express HTTP hit, ${size}`,
+    callers: CONNECTIONS,
+    roundMs: HTTP_ROUND_MS,
+    targets: [{ atLeast: 1 }],
+    contenders: { cachewall: server(true), apicache: server(false) },
+  };
+}
+
+export const targetFrameworks: Scenario[] = [
+  decorated('with key', 'withKey', 0.7),
+  decorated('default key', 'withDefaultKey', 0.5),
+  ...[false, true].flatMap((guarded) => [nestHit('1 KB', guarded, false, 2), nestHit('50 KB', guarded, false, 5)]),
+  expressHit('1 KB'),
+  expressHit('50 KB'),
+];
+
+export const otherFrameworks: Scenario[] = [nestHit('1 KB', false, true), nestHit('50 KB', false, true)];

@@ -1,0 +1,11 @@
+import type { Scenario } from '../harness/scenario.js';
+import { listPage } from './collections.js';
+import { otherFrameworks, targetFrameworks } from './frameworks.js';
+import { otherReads, targetReads } from './reads.js';
+import { wholeService } from './service.js';
+import { claims, otherWrites } from './writes.js';
+
+export const scenarios: Record<'targets' | 'others', Scenario[]> = {
+  targets: [...targetReads, ...targetFrameworks, claims, listPage, wholeService],
+  others: [...otherReads, ...otherFrameworks, ...otherWrites],
+};

@@ -1,0 +1,101 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { Redis } from 'ioredis';
+import pLimit from 'p-limit';
+import type { Contender, Scenario } from '../harness/scenario.js';
+import { keysUpTo, openSubject, type SubjectName } from '../subjects/index.js';
+import { product, type Value } from '../values.js';
+
+const PRODUCTS = 10_000;
+const CALLERS = 32;
+const TTL_MS = 5000;
+const POOL = 4;
+const QUERY_MS = 5;
+const WRITE_SHARE = 0.02;
+const UNKNOWN_SHARE = 0.1;
+
+type Row = Value & { version: number };
+/** When a read began or a write was confirmed, on the clock that all processes of a machine share. */
+type Sighting = [id: number, version: number, at: number];
+interface History {
+  requests: number;
+  loads: number;
+  reads: Sighting[];
+  writes: Sighting[];
+}
+
+const machineTime = (): number => Number(process.hrtime.bigint() / 1000n);
+/** Zipf with exponent 1, by the inverse of its continuous form. */
+const popularId = (): number => Math.floor((PRODUCTS + 1) ** Math.random()) - 1;
+
+/** The origin keeps a version for each row in Redis, behind a small pool and a delay. Reads and writes share the pool. */
+const instanceOf =
+  (name: SubjectName): Contender =>
+  async (place) => {
+    const [database, pool, table, template] = [
+      new Redis(place.url),
+      pLimit(POOL),
+      `origin-${place.prefix}`,
+      product(1),
+    ];
+    const history: History = { requests: 0, loads: 0, reads: [], writes: [] };
+    const query = <T>(run: () => Promise<T>): Promise<T> =>
+      pool(async () => (await Promise.all([run(), sleep(QUERY_MS)]))[0]);
+    const load = async (key: string): Promise<Row | null> => {
+      history.loads++;
+      const version = Number(await query(() => database.hget(table, key)));
+      return Number(key) < PRODUCTS ? { ...template, id: Number(key), version } : null;
+    };
+    const cache = await openSubject(name, {
+      ...place,
+      tier: 'both',
+      ttl: TTL_MS,
+      callers: CALLERS,
+      knownIds: keysUpTo(PRODUCTS),
+      load,
+    });
+
+    async function serveRequest(): Promise<boolean> {
+      await nextTurn();
+      history.requests++;
+      const [draw, id] = [Math.random(), popularId()];
+      if (draw < UNKNOWN_SHARE) return !(await cache.read(String(PRODUCTS + Math.floor(Math.random() * 1e9))));
+      if (draw < UNKNOWN_SHARE + WRITE_SHARE) {
+        const version = await query(() => database.hincrby(table, String(id), 1));
+        await cache.evict!(String(id));
+        return history.writes.push([id, version, machineTime()]) > 0;
+      }
+      const startedAt = machineTime();
+      const row = (await cache.read(String(id))) as Row;
+      history.reads.push([id, row.version, startedAt]);
+      return row.id === id;
+    }
+    return { call: serveRequest, isRight: (isRight) => isRight, finish: () => history };
+  };
+
+/** A read is stale if it gave an older version than one whose eviction had resolved before the read began. */
+function remark(histories: History[]): string {
+  const writesById = new Map<number, Sighting[]>();
+  for (const write of histories.flatMap(({ writes }) => writes))
+    writesById.set(write[0], [...(writesById.get(write[0]) ?? []), write]);
+  const stale = histories
+    .flatMap(({ reads }) => reads)
+    .filter(([id, version, startedAt]) =>
+      writesById.get(id)?.some(([, newer, at]) => newer > version && at < startedAt),
+    );
+  const sum = (field: 'requests' | 'loads'): number => histories.reduce((total, history) => total + history[field], 0);
+  return `${Math.round((1000 * sum('loads')) / sum('requests'))} loads per 1,000 requests; ${stale.length} stale reads`;
+}
+
+const PEERS = ['bentocache', 'layered-loader', 'cache-manager wrap', 'cacheable'] as const;
+
+export const wholeService: Scenario = {
+  name: 'Whole service, 4 processes',
+  processes: 4,
+  callers: CALLERS,
+  // Entries expire while the others have their turns, so each round starts cold and must last well past the ttl.
+  roundMs: 12_000,
+  rounds: 3,
+  targets: [{ atLeast: 2 }],
+  contenders: Object.fromEntries((['cachewall', ...PEERS] as const).map((name) => [name, instanceOf(name)])),
+  remark,
+};

@@ -1,0 +1,67 @@
+import 'reflect-metadata';
+import { CacheInterceptor, CacheModule } from '@nestjs/cache-manager';
+import { applyDecorators, Controller, Get, Injectable, Module, UseGuards, UseInterceptors } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
+import { Cacheable, CacheResponse, CachewallModule } from '../../dist/esm/nest/index.js';
+import type { Place, Server } from '../harness/scenario.js';
+import { product, type Value } from '../values.js';
+import { wallOptions } from './cachewall.js';
+import { HOUR } from './index.js';
+import { onlyOnce } from './only-once.js';
+
+export interface NestRoute {
+  value: Value;
+  guarded: boolean;
+  fastify: boolean;
+}
+
+export async function nestServer(
+  isOurs: boolean,
+  place: Place,
+  { value, guarded, fastify }: NestRoute,
+): Promise<Server> {
+  const handler = onlyOnce(() => value);
+
+  @Controller()
+  class Products {
+    @Get('products/:id')
+    @applyDecorators(...(guarded ? [UseGuards({ canActivate: () => true })] : []))
+    @applyDecorators(isOurs ? CacheResponse({ ttl: HOUR, scope: 'public' }) : UseInterceptors(CacheInterceptor))
+    find(): Value {
+      return handler();
+    }
+  }
+
+  @Module({
+    imports: [isOurs ? CachewallModule.forRoot(wallOptions(place)) : CacheModule.register({ ttl: HOUR })],
+    controllers: [Products],
+  })
+  class App {}
+
+  const options = { logger: false as const };
+  const app = await (fastify
+    ? NestFactory.create(App, new FastifyAdapter(), options)
+    : NestFactory.create(App, options));
+  await app.listen(0, '127.0.0.1');
+  return { port: app.getHttpServer().address().port, path: '/products/1', body: JSON.stringify(value) };
+}
+
+@Injectable()
+class ProductsService {
+  @Cacheable({ ttl: HOUR, key: (id) => id })
+  async withKey(id: string): Promise<Value> {
+    return product(Number(id));
+  }
+
+  @Cacheable({ ttl: HOUR })
+  async withDefaultKey(id: string): Promise<Value> {
+    return product(Number(id));
+  }
+}
+
+export async function nestService(place: Place): Promise<ProductsService> {
+  @Module({ imports: [CachewallModule.forRoot(wallOptions(place))], providers: [ProductsService] })
+  class App {}
+  return (await NestFactory.createApplicationContext(App, { logger: false })).get(ProductsService);
+}

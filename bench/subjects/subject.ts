@@ -1,0 +1,27 @@
+import type { Place } from '../harness/scenario.js';
+import type { Value } from '../values.js';
+
+export interface Setting extends Place {
+  /** `copying` and `sharing` are process memory alone, with and without private copies. */
+  tier: 'copying' | 'sharing' | 'redis' | 'both';
+  load(key: string): Promise<Value | null> | Value | null;
+  ttl: number;
+  /** Auto-pipelining helps many callers and slows a lone one. */
+  callers: number;
+  tagged?: boolean;
+  /** The ids that exist, for a cache that can use them. */
+  knownIds?: string[];
+}
+
+/** A cache under test, set up the way that makes it fastest. */
+export interface Subject {
+  read(key: string): Promise<Value | null | undefined>;
+  readMany?(keys: string[]): Promise<(Value | null | undefined)[]>;
+  set?(key: string, value: Value): Promise<unknown>;
+  evict?(key: string): Promise<unknown>;
+  clear?(): Promise<unknown>;
+}
+
+export type SubjectMaker = (setting: Setting) => Promise<Subject>;
+
+export const tagsOf = (key: string): string[] => [`product:${key}`, `category:${Number(key) % 20}`];
