@@ -1,0 +1,78 @@
+/** What the soak records. Times are milliseconds on the host's monotonic clock, which all processes share. */
+export const clock = () => Number(process.hrtime.bigint()) / 1e6;
+
+/** The settings that the instances use and the checker holds them to. */
+export const LIMITS = {
+  ttl: 8000,
+  /** The wall's default. */
+  outageTtl: 1000,
+  /** An entry's life starts once it is stored, or storing has timed out: this long after its loader returned. */
+  storing: 750,
+  /** By then an entry has expired and a filter has been rebuilt, whatever became of the eviction. */
+  anyWrite: 45_000,
+  slowestCall: 20_000,
+  window: 15_000,
+  lease: 2000,
+};
+
+/** The origin changed an item, such as `rows/7`. One write may change many. Version 0 is "not created yet". */
+export interface Commit {
+  write: number;
+  instance: string;
+  item: string;
+  version: number;
+  exists: boolean;
+  at: number;
+}
+
+/** Which instance got a result from the origin, and when. */
+export interface Provenance {
+  by: string;
+  at: number;
+}
+
+export interface Read {
+  instance: string;
+  item: string;
+  start: number;
+  end: number;
+  /** Null for "absent". */
+  version: number | null;
+  /** For "absent", which carries no data, the reader's own last load that found nothing. */
+  loaded?: Provenance;
+  /** The wall called itself degraded as the read began or ended. */
+  degraded: boolean;
+}
+
+/** A claim that won, or a handler of `once` that ran and did not throw. */
+export interface Run {
+  ledger: 'claim' | 'once';
+  key: string;
+  instance: string;
+  calledAt: number;
+  ranAt: number;
+  /** When the call resolved, if the instance was in touch with Redis then. */
+  recordedAt?: number;
+}
+
+/** `end` is Infinity while it lasts. */
+export interface Span {
+  start: number;
+  end: number;
+}
+
+export interface Silence extends Span {
+  instance: string;
+  kind: 'killed' | 'paused' | 'cut';
+}
+
+/** Redis may have lost what was written from `since` on. */
+export interface Loss extends Span {
+  since: number;
+}
+
+/** The faults that a promise names as its limit. */
+export interface Mishaps {
+  silences: Silence[];
+  losses: Loss[];
+}

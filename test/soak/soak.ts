@@ -1,0 +1,125 @@
+import assert from 'node:assert';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { eventually } from '../support/wait.js';
+import { Dice } from './dice.js';
+import { type Faults, instanceFaults, serverFaults, SURVIVORS } from './faults.js';
+import { heapFloors, heapMeter } from './heap.js';
+import { clock } from './history.js';
+import { Member } from './member.js';
+import { range } from './origin.js';
+import { Servers } from './servers.js';
+import { Counts, Supervisor } from './supervisor.js';
+import { INSTANCES } from './workload.js';
+
+const HEAP_SAMPLES = 24;
+const RECOVERY_MS = 20_000;
+/** A run that did less than this proves nothing, however clean it is. */
+const LEAST_WORK = {
+  "reads of another instance's value": 500,
+  'reads while degraded': 50,
+  'writes confirmed': 50,
+  'writes deferred': 1,
+  'ids created': 5,
+  'claims won': 50,
+  'handlers run': 20,
+};
+
+/** One run: starts everything, injects faults for the given time, and stops everything. */
+export class Soak {
+  readonly supervisor: Supervisor;
+  readonly faults = new Counts();
+  readonly heaps = new Map<string, number[]>();
+  startedAt = clock();
+  readonly #time: number;
+  readonly #seed: string;
+  readonly #log: (line: string) => void;
+  readonly #ownHeap = heapMeter();
+
+  constructor(time: number, seed: string, log: (line: string) => void) {
+    this.supervisor = new Supervisor(seed);
+    this.#time = time;
+    this.#seed = seed;
+    this.#log = log;
+  }
+
+  async run(): Promise<void> {
+    const { supervisor } = this;
+    const { members, mishaps } = supervisor;
+    const servers = await Servers.start();
+    const checking = setInterval(() => supervisor.check(), 500);
+    try {
+      await this.#startMembers(servers);
+      this.startedAt = clock();
+      // Two tracks, so that a fault of Redis often meets a fault of an instance.
+      await Promise.all([
+        this.#inject('servers', (dice) => serverFaults(servers, mishaps, dice), 2500),
+        this.#inject('instances', (dice) => instanceFaults(members, mishaps, dice), 4500),
+        this.#sampleHeaps(),
+      ]);
+      await Promise.all(members.map((member) => this.#finish(member)));
+    } finally {
+      clearInterval(checking);
+      await Promise.all([...members.map((member) => member.stop()), servers.stop()]);
+      supervisor.check(true);
+    }
+    this.#judgeWhole();
+  }
+
+  async #startMembers(servers: Servers): Promise<void> {
+    const { supervisor } = this;
+    // Ids are never dropped, so a long run creates them more slowly.
+    const newUsers = 4 * Math.min(1, 300_000 / this.#time);
+    const start = async (slot: number) => {
+      const member = new Member({ slot, seed: this.#seed, newUsers }, (worker, name) =>
+        supervisor.listen(worker, name),
+      );
+      supervisor.members.push(member);
+      await member.connect(servers);
+      await member.start();
+    };
+    await Promise.all(range(INSTANCES).map(start));
+  }
+
+  /** Goes through the faults in shuffled rounds. The first round is finished even if the time is up. */
+  async #inject(track: string, faultsOf: (dice: Dice) => Faults, longestCalm: number): Promise<void> {
+    const dice = new Dice(`${this.#seed}/${track}`);
+    const faults = Object.entries(faultsOf(dice));
+    for (let round = 0; ; round++) {
+      for (const [name, fault] of dice.shuffled(faults)) {
+        await sleep(dice.between(1200, longestCalm));
+        if (round > 0 && clock() > this.startedAt + this.#time) return;
+        this.#log(name);
+        await fault();
+        this.faults.add(name);
+      }
+    }
+  }
+
+  async #sampleHeaps(): Promise<void> {
+    const note = (name: string, bytes: number) => this.heaps.set(name, [...(this.heaps.get(name) ?? []), bytes]);
+    for (const sample of range(HEAP_SAMPLES)) {
+      await sleep(Math.max(0, this.startedAt + ((sample + 1) * this.#time) / HEAP_SAMPLES - clock()));
+      for (const { name, worker } of this.supervisor.members.slice(0, SURVIVORS)) {
+        note(`instance ${name}`, await worker!.call('heap'));
+      }
+      note('supervisor', this.#ownHeap());
+    }
+  }
+
+  async #finish({ name, worker }: Member): Promise<void> {
+    const fail = (error: Error) => this.supervisor.verdicts.violate('failures to recover', `${name}: ${error.message}`);
+    await eventually(async () => assert.equal(await worker!.call('state'), 'connected'), RECOVERY_MS).catch(fail);
+    const hang = sleep(2 * RECOVERY_MS, undefined, { ref: false }).then(() => assert.fail('the wall did not close'));
+    await Promise.race([worker!.call('finish'), hang]).catch(fail);
+  }
+
+  #judgeWhole(): void {
+    const { verdicts, work } = this.supervisor;
+    for (const [name, samples] of this.heaps) {
+      if (!heapFloors(samples).isFlat) verdicts.violate('growing heaps', { name, samples });
+    }
+    for (const [name, least] of Object.entries(LEAST_WORK)) {
+      if ((work.get(name) ?? 0) < least) verdicts.violate('gaps in coverage', `fewer than ${least} ${name}`);
+    }
+  }
+}
