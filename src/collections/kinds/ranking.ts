@@ -1,11 +1,12 @@
 import { CachewallError } from '../../common/errors.js';
 import type { Intake } from '../intake.js';
-import { compareAsRedis, describe, fromStored, toKept } from '../members.js';
+import { describe, fromStored, toKept } from '../members.js';
 import { inTurns, joined, Pace, range } from '../pace.js';
 import type { StoredParts } from '../redis/stored-parts.js';
 import type { Ranked } from '../types.js';
 import { Buckets } from './buckets.js';
 import { type Kind, type Part, PART_ELEMENTS } from './kind.js';
+import { inRankOrder } from './rank-order.js';
 import { cutIntoRuns, endsOf, firstWhere, spansOf } from './runs.js';
 
 const HEAP_BYTES_PER_MEMBER = 130;
@@ -29,28 +30,24 @@ export const rankingKind: Kind<RankingReader, RankingLayout> = {
 
   async gather(loaded, intake) {
     const { pace } = intake;
-    const places = new Map<string, number>();
-    const unsorted: Ranked[] = [];
+    const scores = new Map<string, number>();
     await intake.each(loaded, (element) => {
-      const ranked = checked(element, intake);
-      const place = places.get(ranked.member) ?? unsorted.length;
-      places.set(ranked.member, place);
-      unsorted[place] = ranked;
+      const { member, score } = checked(element, intake);
+      scores.set(member, score);
     });
-    const order = await pace.sort(unsorted, (a, b) =>
-      a.score === b.score ? compareAsRedis(b.member, a.member) : b.score - a.score,
-    );
-    unsorted.length = 0;
-    await pace.each(order.keys(), (rank) => places.set(order[rank]!.member, rank));
+    const order = await inRankOrder(scores, pace);
+    // The scores are no longer needed, and their table is reused for the ranks.
+    const ranks = scores;
+    await pace.each(order.keys(), (rank) => ranks.set(order[rank]!.member, rank));
     return {
       size: order.length,
       heapBytes: intake.bytes + order.length * HEAP_BYTES_PER_MEMBER,
-      reader: memoryReader(order, places),
+      reader: memoryReader(order, ranks),
       async split(generation) {
         const runs = cutIntoRuns(order, PART_ELEMENTS, ({ member }) => member.length);
         const parts: Part[] = [];
         await pace.each(runs, (run) => parts.push(sortedSetOf(run)), PART_ELEMENTS);
-        if (runs.length > 1) parts.push(...(await new Buckets(generation, runs.length).hashes(places, pace)));
+        if (runs.length > 1) parts.push(...(await new Buckets(generation, runs.length).hashes(ranks, pace)));
         return { layout: { ends: endsOf(runs), floors: runs.map((run) => run.at(-1)!.score) }, parts };
       },
     };
@@ -74,8 +71,8 @@ export function assertScore(score: unknown, what: string): asserts score is numb
 }
 
 function sortedSetOf(run: readonly Ranked[]): Part {
-  const args: (string | number)[] = [];
-  for (const { member, score } of run) args.push(score, member);
+  const args: string[] = [];
+  for (const { member, score } of run) args.push(String(score), member);
   return { command: 'ZADD', args };
 }
 

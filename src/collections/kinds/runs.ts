@@ -36,8 +36,9 @@ export function spansOf(ends: readonly number[], from: number, to: number): Span
 }
 
 /** Binary search. The test must fail for a leading stretch of the items and pass for the rest. */
-export function firstWhere<T>(items: readonly T[], test: (item: T) => boolean): number {
-  let [low, high] = [0, items.length];
+export function firstWhere<T>(items: ArrayLike<T>, test: (item: T) => boolean): number {
+  let low = 0;
+  let high = items.length;
   while (low < high) {
     const middle = (low + high) >> 1;
     if (test(items[middle]!)) high = middle;
