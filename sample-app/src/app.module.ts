@@ -1,5 +1,6 @@
 import { type DynamicModule, Module, ValidationPipe } from '@nestjs/common';
 import { APP_PIPE } from '@nestjs/core';
+import type { Duration } from 'cachewall';
 import { CachewallModule } from 'cachewall/nest';
 import { AdsModule } from './ads/ads.module.js';
 import { CatalogueModule } from './catalogue/catalogue.module.js';
@@ -13,6 +14,7 @@ import { StatsModule } from './stats/stats.module.js';
 export interface ShopOptions {
   /** Without it the cache is embedded. */
   redisUrl?: string;
+  redisTimeout?: Duration;
   /** Without it the database is PGlite, in this process's memory. */
   databaseUrl?: string;
 }
@@ -27,11 +29,12 @@ export interface ShopOptions {
   ],
 })
 export class AppModule {
-  static register({ redisUrl, databaseUrl }: ShopOptions): DynamicModule {
+  static register({ redisUrl, redisTimeout, databaseUrl }: ShopOptions): DynamicModule {
     const cache = CachewallModule.forRootAsync({
       inject: [Database],
       useFactory: async (database: Database) => ({
         redis: redisUrl,
+        redisTimeout,
         // Instances share a cache only if they share a database. Each start of PGlite is a new one.
         prefix: `shop-${await database.identity()}`,
         caches: { products: { ttl: '5m' } },

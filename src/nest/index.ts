@@ -6,4 +6,5 @@ export { DedupOnce, type DropOptions, type ReplayOptions } from './decorators/de
 export { getCacheToken, InjectCache } from './decorators/inject-cache.js';
 export { CachewallException } from './exceptions.js';
 export { CacheResponse, type CacheResponseOptions, type IdempotentRouteOptions } from './http/index.js';
-export { CachewallModule, type CachewallModuleOptions } from './module.js';
+export { CachewallModule } from './module.js';
+export { CACHEWALL_OPTIONS, type CachewallModuleOptions } from './wall-setup.js';

@@ -7,9 +7,10 @@ import {
 } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, LazyModuleLoader, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { Cachewall } from '../cachewall.js';
-import { type NestModule, Providers } from './binding/providers.js';
+import type { NestModule, Providers } from './binding/providers.js';
 import { cacheProviders, CacheTokensModule } from './decorators/inject-cache.js';
 import { CachewallErrorFilter } from './exceptions.js';
+import { WallSetup } from './wall-setup.js';
 
 /** Starts and stops the wall with its application. */
 @Injectable()
@@ -21,15 +22,16 @@ export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnApplic
 
   constructor(
     @Inject(Cachewall) wall: Cachewall,
-    @Inject(Providers) providers: Providers,
+    @Inject(WallSetup) setup: WallSetup,
     @Inject(ModulesContainer) modules: ModulesContainer,
     @Inject(LazyModuleLoader) loader: LazyModuleLoader,
     @Inject(ApplicationConfig) config: ApplicationConfig,
     @Inject(HttpAdapterHost) adapters: HttpAdapterHost,
   ) {
     this.#wall = wall;
-    this.#providers = providers;
+    this.#providers = setup.providers;
     this.#modules = new Set(modules.values());
+    setup.equip(wall);
     // Nest tries the filter that was added last first, so every filter of the application comes before this one.
     config.addGlobalFilter(new CachewallErrorFilter(wall, adapters));
     this.#followLazyModules(loader, modules);

@@ -1,27 +1,14 @@
-import { ConfigurableModuleBuilder, type DynamicModule, Global, Logger, Module } from '@nestjs/common';
-import { ModulesContainer } from '@nestjs/core';
-import * as v from 'valibot';
-import type { CacheOptions } from '../cache/options.js';
+import { ConfigurableModuleBuilder, type DynamicModule, Global, Module } from '@nestjs/common';
 import { Cachewall } from '../cachewall.js';
-import { parseOptions } from '../common/options.js';
-import type { CachewallOptions } from '../wall-options.js';
 import { Binder } from './binding/binder.js';
 import { BINDER } from './binding/declaration.js';
-import { Providers } from './binding/providers.js';
 import { CacheTokensModule } from './decorators/inject-cache.js';
 import { httpProviders } from './http/index.js';
 import { Lifecycle } from './lifecycle.js';
-
-export interface CachewallModuleOptions extends CachewallOptions {
-  /** Caches by name, for decorators and `@InjectCache`. */
-  caches?: Record<string, CacheOptions<never>>;
-}
-
-const OPTIONS = Symbol.for('cachewall.options');
-const schema = v.looseObject({ caches: v.optional(v.record(v.string(), v.unknown())) });
+import { CACHEWALL_OPTIONS, type CachewallModuleOptions, WallSetup } from './wall-setup.js';
 
 const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<CachewallModuleOptions>({
-  optionsInjectionToken: OPTIONS,
+  optionsInjectionToken: CACHEWALL_OPTIONS,
 })
   .setClassMethodName('forRoot')
   .setFactoryMethodName('createCachewallOptions')
@@ -33,8 +20,8 @@ const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<CachewallModul
   imports: [CacheTokensModule],
   providers: [
     { provide: BINDER, useClass: Binder },
-    { provide: Providers, inject: [BINDER], useFactory: (binder: Binder) => new Providers(binder) },
-    { provide: Cachewall, inject: [OPTIONS, BINDER, Providers, ModulesContainer], useFactory: openWall },
+    WallSetup,
+    { provide: Cachewall, inject: [WallSetup], useFactory: (setup: WallSetup) => setup.open() },
     Lifecycle,
     ...httpProviders,
   ],
@@ -43,25 +30,5 @@ const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<CachewallModul
 export class CachewallModule extends ConfigurableModuleClass {
   static override forRoot(options: CachewallModuleOptions = {}): DynamicModule {
     return super.forRoot(options);
-  }
-}
-
-async function openWall(
-  options: CachewallModuleOptions,
-  binder: Binder,
-  providers: Providers,
-  modules: ModulesContainer,
-): Promise<Cachewall> {
-  parseOptions(schema, options, 'CachewallModule');
-  const { caches = {}, logger = new Logger('Cachewall'), ...wallOptions } = options;
-  const wall = new Cachewall({ ...wallOptions, logger });
-  try {
-    for (const [name, cacheOptions] of Object.entries(caches)) wall.cache(name, cacheOptions);
-    providers.discover(modules.values());
-    binder.attach(wall);
-    return wall;
-  } catch (error) {
-    await wall.close();
-    throw error;
   }
 }

@@ -90,7 +90,9 @@ describe.each(BACKENDS)('@Cacheable, %s', (backend) => {
 
   test('a NotFoundException is cached, and thrown anew with its class and body', async () => {
     const { service, load } = await open({}, (id) => {
-      throw id === 1 ? new NotFoundException('No product 1', { cause: new Error('driver') }) : new ProductGone(id);
+      throw id === 1
+        ? new NotFoundException('No product 1', { cause: new Error('driver'), description: 'Not Found' })
+        : new ProductGone(id);
     });
     for (let round = 0; round < 2; round++) {
       const [plain, gone] = await Promise.all([1, 2].map((id) => service.find(id).catch((error) => error)));

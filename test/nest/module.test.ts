@@ -2,7 +2,7 @@ import { describe, expect, jest, test } from '@jest/globals';
 import { Controller, Get, Injectable, Module } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
 import { type Cache, Cachewall } from 'cachewall';
-import { Cacheable, CacheEvict, CachewallModule, getCacheToken, InjectCache } from 'cachewall/nest';
+import { CACHEWALL_OPTIONS, Cacheable, CacheEvict, CachewallModule, getCacheToken, InjectCache } from 'cachewall/nest';
 import request from 'supertest';
 import { eventually, gate } from '../support/wait.js';
 import { ADAPTERS, useApps } from './apps.js';
@@ -50,6 +50,38 @@ describe('CachewallModule', () => {
     const builder = Test.createTestingModule({ imports: [CachewallModule.forRoot()], providers: [Consumer] });
     const app = await compile(builder.overrideProvider(getCacheToken('products')).useValue('mock'));
     expect(app.get(Consumer).products).toBe('mock');
+  });
+
+  test.each<[string, any, () => unknown]>([
+    ['options', CACHEWALL_OPTIONS, () => ({})],
+    ['wall', Cachewall, () => new Cachewall()],
+  ])('a test can replace the %s, and so do without Redis', async (_, token, value) => {
+    @Injectable()
+    class Prices {
+      runs = 0;
+      @Cacheable({ tags: ['prices'] }) async get() {
+        return ++this.runs;
+      }
+      @CacheEvict({ tags: ['prices'] }) async change() {}
+    }
+    const builder = Test.createTestingModule({
+      imports: [CachewallModule.forRoot(apps.wallOptions())],
+      providers: [Prices],
+    });
+    const prices = (await compile(builder.overrideProvider(token).useValue(value()))).get(Prices);
+    expect([await prices.get(), await prices.get(), await prices.change(), await prices.get()]).toEqual([
+      1,
+      1,
+      undefined,
+      2,
+    ]);
+    expect(await apps.redis.admin.dbsize()).toBe(0);
+  });
+
+  test('importing the module twice is refused', async () => {
+    @Module({ imports: [CachewallModule.forRoot()] })
+    class Feature {}
+    await expect(apps.open({ imports: [Feature] })).rejects.toThrow('imported twice');
   });
 
   test("faults that no caller sees go to Nest's logger", async () => {

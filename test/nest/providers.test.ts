@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { Global, Inject, Injectable, Module, Scope } from '@nestjs/common';
+import { Controller, Global, Inject, Injectable, Module, Scope, UseGuards } from '@nestjs/common';
 import { ContextIdFactory, LazyModuleLoader, REQUEST } from '@nestjs/core';
 import { Cachewall } from 'cachewall';
 import { BloomSource, Cacheable, InjectCache } from 'cachewall/nest';
@@ -121,6 +121,24 @@ describe('decorated providers', () => {
     const app = await apps.open({ providers: [perRequest(Keyed), perRequest(Counter)] });
     expect(await twice(async () => (await app.resolve(Keyed)).next())).toBe(true);
     for (let round = 0; round < 2; round++) await expect(app.resolve(Counter)).rejects.toThrow('request-scoped');
+  });
+
+  test('a guard that two modules use has one cache', async () => {
+    @Injectable()
+    class Guard extends Counter {
+      canActivate = () => true;
+    }
+    const imports = [0, 1].map(() => {
+      @Controller()
+      @UseGuards(Guard)
+      class Guarded {}
+      @Module({ controllers: [Guarded] })
+      class Feature {}
+      return Feature;
+    });
+    const [first, second] = (await apps.open({ imports })).get(Guard, { each: true });
+    expect(first).not.toBe(second);
+    expect(await first!.next()).toBe(await second!.next());
   });
 
   test('a lazy module gets caches, filters, factories and injection', async () => {

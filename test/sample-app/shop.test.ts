@@ -21,7 +21,9 @@ describe.each(BACKENDS)('the sample shop, %s', (backend) => {
   let b: ReturnType<typeof request>;
 
   async function open(shared?: Database) {
-    const builder = Test.createTestingModule({ imports: [AppModule.register({ redisUrl: redis?.url })] });
+    const builder = Test.createTestingModule({
+      imports: [AppModule.register({ redisUrl: redis?.url, redisTimeout: '10s' })],
+    });
     const borrowed = shared && {
       sql: shared.sql,
       identity: () => shared.identity(),
