@@ -44,10 +44,9 @@ const inRunTime = (name: string, value: unknown) => (TIMES.test(name) ? seconds(
 for (const { kind, evidence } of verdicts.examples) console.log(`\n${kind}: ${JSON.stringify(evidence, inRunTime)}`);
 
 printTable('Faults', [...soak.faults].sort());
-printTable('Work', [
-  ...[...work].sort(),
-  ['ms for the slowest read, pauses included', Math.round(soak.supervisor.slowestRead)],
-]);
+const { ms, item, instance, start } = soak.supervisor.slowestRead;
+const slowest = `ms for the slowest read, pauses included (${item} on ${instance} at ${seconds(start)} s)`;
+printTable('Work', [...[...work].sort(), [slowest, ms]]);
 printTable('Errors that the walls reported', [...reported].sort());
 printTable('MiB in use after garbage collection, second quarter → last', [...soak.heaps].map(describeHeap));
 printTable('Excused', Object.entries(verdicts.excused));

@@ -15,12 +15,14 @@ export class Recorder {
   readonly #emit: Emit;
   #reads: Read[] = [];
   #awaitsReplay = false;
+  #breakerMovedAt = -Infinity;
 
   constructor(wall: Cachewall, tables: Tables, instance: string, emit: Emit) {
     this.#wall = wall;
     this.#tables = tables;
     this.#instance = instance;
     this.#emit = emit;
+    wall.on('breaker', () => (this.#breakerMovedAt = clock()));
   }
 
   get #state() {
@@ -60,14 +62,14 @@ export class Recorder {
   /** The call says when it has won. */
   run(ledger: Run['ledger'], key: string, call: (onWin: () => void) => Promise<void>): Promise<void> {
     return this.#watch('other failed calls', `${ledger}/${key}`, async (calledAt) => {
-      const wasDegraded = this.#isDegraded;
       let run: Run | undefined;
       try {
         await call(() =>
           this.#emit('ran', (run = { ledger, key, instance: this.#instance, calledAt, ranAt: clock() })),
         );
       } catch (error: any) {
-        const isExplained = wasDegraded || this.#isDegraded || /OOM|READONLY/.test(error.message);
+        const wasOpen = this.#state.breaker === 'open' || this.#breakerMovedAt >= calledAt;
+        const isExplained = wasOpen || /OOM|READONLY|after their deadline/.test(error.message);
         if (run || error.code !== 'UNAVAILABLE' || !isExplained) throw error;
         return this.#emit('refused');
       }

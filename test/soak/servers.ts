@@ -48,12 +48,13 @@ export class Servers {
     await eventually(async () => assert.equal(await this.#sentinel('GET-MASTER-ADDR-BY-NAME'), promoted), PATIENCE_MS);
     await this.#declareDownAfter(PATIENCE_MS);
     [this.primary, this.replica] = [this.replica, this.primary];
-    await this.primary.admin.config('SET', 'masterauth', '');
   }
 
   /** Brings the dead primary back as the replica. */
   async rejoin(): Promise<void> {
     await this.replica.restart();
+    // Sentinel had it save its settings, with the password that stopped replication.
+    await eventually(() => this.replica.admin.config('SET', 'masterauth', ''));
     await eventually(() => this.replica.admin.replicaof(LOOPBACK, this.primary.port));
   }
 

@@ -52,8 +52,16 @@ export class Soak {
       this.startedAt = clock();
       // Two tracks, so that a fault of Redis often meets a fault of an instance.
       await Promise.all([
-        this.#inject('servers', (dice) => serverFaults(servers, mishaps, dice), 2500),
-        this.#inject('instances', (dice) => instanceFaults(members, mishaps, dice), 4500),
+        this.#inject(
+          'servers',
+          (dice) => serverFaults(servers, mishaps, dice),
+          (dice) => this.#calm(dice),
+        ),
+        this.#inject(
+          'instances',
+          (dice) => instanceFaults(members, mishaps, dice),
+          (dice) => sleep(dice.between(2000, 6000)),
+        ),
         this.#sampleHeaps(),
       ]);
       await Promise.all(members.map((member) => this.#finish(member)));
@@ -81,18 +89,36 @@ export class Soak {
   }
 
   /** Goes through the faults in shuffled rounds. The first round is finished even if the time is up. */
-  async #inject(track: string, faultsOf: (dice: Dice) => Faults, longestCalm: number): Promise<void> {
+  async #inject(track: string, faultsOf: (dice: Dice) => Faults, rest: (dice: Dice) => Promise<void>): Promise<void> {
     const dice = new Dice(`${this.#seed}/${track}`);
     const faults = Object.entries(faultsOf(dice));
     for (let round = 0; ; round++) {
       for (const [name, fault] of dice.shuffled(faults)) {
-        await sleep(dice.between(1200, longestCalm));
+        await rest(dice);
         if (round > 0 && clock() > this.startedAt + this.#time) return;
         this.#log(name);
         await fault();
         this.faults.add(name);
       }
     }
+  }
+
+  /** Mostly lets the fleet recover and fill its caches, which is when a fault has most to break. */
+  async #calm(dice: Dice): Promise<void> {
+    if (dice.below(6) === 0) return sleep(dice.below(1000));
+    const { members, mishaps } = this.supervisor;
+    const isSilenced = ({ name }: Member) => mishaps.silences.some((gap) => gap.instance === name && gap.end > clock());
+    await Promise.all(members.map((member) => this.#awaitRecovery(member, isSilenced)));
+    await sleep(dice.between(1000, 3000));
+  }
+
+  async #awaitRecovery(member: Member, isExempt = (_: Member) => false): Promise<void> {
+    const isBack = async () => isExempt(member) || assert.equal(await member.worker!.call('state'), 'connected');
+    await eventually(isBack, RECOVERY_MS).catch((error) => this.#failRecovery(member, error));
+  }
+
+  #failRecovery({ name }: Member, error: Error): void {
+    this.supervisor.verdicts.violate('failures to recover', { instance: name, at: clock(), error: error.message });
   }
 
   async #sampleHeaps(): Promise<void> {
@@ -106,11 +132,10 @@ export class Soak {
     }
   }
 
-  async #finish({ name, worker }: Member): Promise<void> {
-    const fail = (error: Error) => this.supervisor.verdicts.violate('failures to recover', `${name}: ${error.message}`);
-    await eventually(async () => assert.equal(await worker!.call('state'), 'connected'), RECOVERY_MS).catch(fail);
+  async #finish(member: Member): Promise<void> {
+    await this.#awaitRecovery(member);
     const hang = sleep(2 * RECOVERY_MS, undefined, { ref: false }).then(() => assert.fail('the wall did not close'));
-    await Promise.race([worker!.call('finish'), hang]).catch(fail);
+    await Promise.race([member.worker!.call('finish'), hang]).catch((error) => this.#failRecovery(member, error));
   }
 
   #judgeWhole(): void {

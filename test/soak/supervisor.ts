@@ -27,7 +27,7 @@ export class Supervisor {
   readonly work = new Counts();
   /** Errors that the walls told their listeners of, by code. */
   readonly reported = new Counts();
-  slowestRead = 0;
+  slowestRead = { ms: 0, item: '', instance: '', start: 0 };
   readonly #reads = new ReadChecker(this.verdicts, this.mishaps);
   readonly #runs = new RunChecker(this.verdicts, this.mishaps);
   readonly #origin = new Origin((commit) => this.#reads.committed(commit));
@@ -74,7 +74,8 @@ export class Supervisor {
 
   #checkRead(read: Read): void {
     this.#reads.check(read);
-    this.slowestRead = Math.max(this.slowestRead, read.end - read.start);
+    const ms = Math.round(read.end - read.start);
+    if (ms > this.slowestRead.ms) this.slowestRead = { ...read, ms };
     this.work.add('reads');
     if (read.degraded) this.work.add('reads while degraded');
     if (read.loaded!.by !== read.instance) this.work.add("reads of another instance's value");

@@ -106,7 +106,7 @@ export function workload({ wall, tables, recorder, dice, slot, newUsers, commit 
       const work = async () => {
         if (dice.below(10) === 0) throw DECLINED;
         onWin();
-        await sleep(dice.pick([2, 10, 50, 300]));
+        await sleep(dice.pick([2, 10, 50, 300, 900]));
         return `order ${key}`;
       };
       try {
