@@ -7,6 +7,8 @@ import { CatalogueModule } from './catalogue/catalogue.module.js';
 import { CustomersModule } from './customers/customers.module.js';
 import { Database } from './database/database.js';
 import { DatabaseModule } from './database/database.module.js';
+import { DemoModule } from './demo/demo.module.js';
+import { MetricsModule } from './metrics/metrics.module.js';
 import { OrdersModule } from './orders/orders.module.js';
 import { ProductsModule } from './products/products.module.js';
 import { StatsModule } from './stats/stats.module.js';
@@ -20,7 +22,7 @@ export interface ShopOptions {
 }
 
 @Module({
-  imports: [AdsModule, CatalogueModule, CustomersModule, OrdersModule, ProductsModule, StatsModule],
+  imports: [AdsModule, CatalogueModule, CustomersModule, MetricsModule, OrdersModule, ProductsModule, StatsModule],
   providers: [
     {
       provide: APP_PIPE,
@@ -40,6 +42,6 @@ export class AppModule {
         caches: { products: { ttl: '5m' } },
       }),
     });
-    return { module: AppModule, imports: [DatabaseModule.register(databaseUrl), cache] };
+    return { module: AppModule, imports: [DatabaseModule.register(databaseUrl), cache, DemoModule.register(redisUrl)] };
   }
 }

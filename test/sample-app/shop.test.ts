@@ -51,6 +51,7 @@ describe.each(BACKENDS)('the sample shop, %s', (backend) => {
     database = opened[0]!.get(Database);
     b = redis ? await open(database) : a;
     for (const app of opened) {
+      await app.get(Cachewall).ready();
       await eventually(() => expect(app.get(Cachewall).stats().caches.products!.filter!.mirrored).toBe(true));
     }
   }, 120_000);

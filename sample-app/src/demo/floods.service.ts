@@ -46,7 +46,7 @@ export class FloodsService implements OnModuleDestroy {
         const sender = new WaveSender(this.#ownPort(), `/demo/${side}`, stop.signal);
         const deadline = setTimeout(() => stop.abort(new Error('The flood ran out of time')), DEADLINE_MS);
         try {
-          await prepare(plan, cache, sender);
+          await this.#prepare(plan, cache, sender);
           for await (const wave of this.#waves(plan, sender)) report({ side, ...wave });
         } finally {
           clearTimeout(deadline);
@@ -60,6 +60,13 @@ export class FloodsService implements OnModuleDestroy {
 
   onModuleDestroy(): void {
     this.#running?.abort(new Error('The app is shutting down'));
+  }
+
+  // Opens the connections and warms the code, so that going first is no handicap. Nothing here is charted.
+  async #prepare(plan: Plan, cache: CachedOffers, sender: WaveSender): Promise<void> {
+    for (let wave = 0; wave < WARM_UP_WAVES; wave++) await sender.send(POPULAR_IDS);
+    const found = await Promise.all(plan.cached.map((id) => this.offers.find(id)));
+    await cache.reset(found.filter((offer) => offer !== null));
   }
 
   async *#waves(plan: Plan, sender: WaveSender): AsyncGenerator<Omit<Sample, 'side'>> {
@@ -77,11 +84,4 @@ export class FloodsService implements OnModuleDestroy {
     if (typeof bound === 'object' && bound?.address === LOOPBACK) return bound.port;
     throw new ServiceUnavailableException(`Floods run only when the app listens on ${LOOPBACK}`);
   }
-}
-
-// Opens the connections and warms the code, so that going first is no handicap. Nothing here is charted.
-async function prepare(plan: Plan, cache: CachedOffers, sender: WaveSender): Promise<void> {
-  for (let wave = 0; wave < WARM_UP_WAVES; wave++) await sender.send(POPULAR_IDS);
-  await cache.clear();
-  await sender.send(plan.cached);
 }

@@ -22,21 +22,28 @@ export class NaiveOffers implements CachedOffers, OnApplicationShutdown {
   }
 
   async find(id: number): Promise<Offer | null> {
-    const key = `shop-naive:${this.#generation}:${id}`;
-    const cached = await this.#store.get(key);
+    const cached = await this.#store.get(this.#keyOf(id));
     if (cached) return JSON.parse(cached) as Offer;
     const offer = await this.#offers.find(id);
-    if (offer) await this.#store.set(key, JSON.stringify(offer));
+    if (offer) await this.#save(offer);
     return offer;
   }
 
-  clear(): Promise<void> {
+  async reset(offers: Offer[]): Promise<void> {
     this.#generation = randomUUID();
-    return Promise.resolve();
+    await Promise.all(offers.map((offer) => this.#save(offer)));
   }
 
   onApplicationShutdown(): void {
     this.#store.close?.();
+  }
+
+  #save(offer: Offer): unknown {
+    return this.#store.set(this.#keyOf(offer.id), JSON.stringify(offer));
+  }
+
+  #keyOf(id: number): string {
+    return `shop-naive:${this.#generation}:${id}`;
   }
 }
 

@@ -19,7 +19,8 @@ export interface Offer {
 /** One of the two ways to read an offer that the demo compares. */
 export interface CachedOffers {
   find(id: number): Promise<Offer | null>;
-  clear(): Promise<unknown>;
+  /** Empties the cache, then stores these all at once, as a warm-up job would. */
+  reset(offers: Offer[]): Promise<void>;
 }
 
 /** The one query behind both caches. */

@@ -1,13 +1,13 @@
 export const WAVES = 36;
-export const WAVE_SIZE = 100;
+export const WAVE_SIZE = 50;
 export const WAVE_MS = 200;
 /** Where a side's run is cut short on a machine that cannot keep up. */
-export const DEADLINE_MS = 30_000;
+export const DEADLINE_MS = 45_000;
 
 const FIRST_UNKNOWN_ID = 1_000_000;
 
 export interface Plan {
-  /** Read into the empty cache just before the first wave. */
+  /** Put in the empty cache just before the first wave. */
   cached: number[];
   idsOf(wave: number): number[];
 }
