@@ -8,6 +8,7 @@ import { IdempotentRoute } from '../http/idempotency/idempotent-route.js';
 import { type IdempotencyOptions, parseIdempotencyOptions } from '../http/idempotency/options.js';
 import { NodeExchange } from '../http/transport/node-exchange.js';
 import type { ExpressRequest } from './request.js';
+import { RouteMarks } from './route-marks.js';
 
 export type { ExpressRequest };
 export type CacheResponseOptions<Req = ExpressRequest> = ResponseCacheOptions<Req>;
@@ -17,24 +18,19 @@ export type DedupOnceOptions<Req = ExpressRequest> = IdempotencyOptions<Req>;
 export type Middleware = (request: IncomingMessage, response: ServerResponse, next: Next) => void;
 
 /** Answers GET and HEAD from stored replies. What is mounted before it runs on every request; the rest only on a miss. */
-export function cacheResponse<Req extends IncomingMessage = ExpressRequest>(
-  wall: Cachewall,
-  options: CacheResponseOptions<Req>,
-): Middleware {
+export function cacheResponse<Req = ExpressRequest>(wall: Cachewall, options: CacheResponseOptions<Req>): Middleware {
   const route = new CachedRoute(checked(wall, 'cacheResponse'), parseResponseCacheOptions(options, 'cacheResponse'));
+  const marks = new RouteMarks();
   return function cacheResponse(request, response, next) {
-    route.handle(new NodeExchange(request as Req, response, next));
+    route.handle(new NodeExchange(request as Req & IncomingMessage, response, next), marks.of(request));
   };
 }
 
 /** Runs the handler once per Idempotency-Key, and replays its reply. Mount it after authentication and body parsers. */
-export function dedupOnce<Req extends IncomingMessage = ExpressRequest>(
-  wall: Cachewall,
-  options: DedupOnceOptions<Req>,
-): Middleware {
+export function dedupOnce<Req = ExpressRequest>(wall: Cachewall, options: DedupOnceOptions<Req>): Middleware {
   const route = new IdempotentRoute(checked(wall, 'dedupOnce'), parseIdempotencyOptions(options, 'dedupOnce'));
   return function dedupOnce(request, response, next) {
-    route.handle(new NodeExchange(request as Req, response, next));
+    route.handle(new NodeExchange(request as Req & IncomingMessage, response, next));
   };
 }
 

@@ -13,6 +13,7 @@ import { useWalls } from '../support/walls.js';
 import { ADAPTERS, type App, Refused, type Route, sent, type Setup, times, useApps } from './apps.js';
 
 const PUBLIC = { ttl: '1m', scope: 'public' };
+const joined = ({ wall }: App) => Object.values(wall.stats().caches)[0]!.joined;
 const byUser = (req: any) => req.headers['x-user'];
 
 describe.each(ADAPTERS)('response caching in %s', (adapter) => {
@@ -27,13 +28,13 @@ describe.each(ADAPTERS)('response caching in %s', (adapter) => {
     return { ...(await apps.start(adapter, route, setup)), handler, route };
   }
 
-  /** A first request inside its handler, and others that have reached the cache behind it. */
+  /** A first request inside its handler, and others that wait for it. */
   async function crowd(app: App & { handler: jest.Mock<any> }, count: number, headers = (_: number) => ({})) {
     const leader = app.get('/r', headers(0));
     const first = sent(leader);
     await eventually(() => expect(app.handler).toHaveBeenCalledTimes(1));
     const rest = times(count, (at) => sent(app.get('/r', headers(at + 1))));
-    await eventually(() => expect(app.counts.arrived).toBe(count + 1));
+    await eventually(() => expect(joined(app)).toBe(count));
     return { leader, first, rest: Promise.all(rest) };
   }
 
@@ -389,7 +390,7 @@ describe.each(ADAPTERS)('response caching in %s', (adapter) => {
       });
       const { rest } = await crowd(app, 10, (at) => ({ 'x-user': `u${at}` }));
       turns[0]!.open();
-      await eventually(() => expect(app.handler).toHaveBeenCalledTimes(2));
+      await eventually(() => expect(joined(app)).toBe(10 + 9));
       turns[1]!.open();
       const replies = await rest;
       expect(replies.map(({ status }) => status)).toEqual(times(10, () => 502));
@@ -418,11 +419,16 @@ describe.each(ADAPTERS)('response caching in %s', (adapter) => {
 
     test('past the timeout waiters get 504, and the leader still gets its own reply', async () => {
       const held = gate();
-      const app = await serve({ timeout: 600 }, (_, __, run) => (run === 1 ? held.promise : gate().promise));
-      const { first, rest } = await crowd(app, 2);
-      expect((await rest).map(({ status }) => status)).toEqual([504, 504]);
+      const arrived: (() => void)[] = [];
+      const together = (_: any, __: any, next: any) => void (arrived.push(next) === 3 && arrived.forEach((go) => go()));
+      const wall = await walls.open({ redis: false });
+      const app = await serve({ timeout: 100 }, () => held.promise, { wall, middleware: [together] });
+      const statuses: number[] = [];
+      const replies = times(3, () => sent(app.get()).then(({ status }) => statuses.push(status)));
+      await eventually(() => expect(statuses).toEqual([504, 504]));
       held.open({ late: true });
-      expect((await first).body).toEqual({ late: true });
+      await Promise.all(replies);
+      expect(statuses).toEqual([504, 504, 200]);
     });
   });
 

@@ -125,10 +125,30 @@ describe.each(Object.entries(EXPRESS))('%s', (_, express) => {
 
   test.each([{}, { ttl: '2m' }])('a second cache on the way with %j does no harm', async (options) => {
     const app = await serve((app, cached) =>
-      app.use(cached()).get('/r', cached(options), (_: any, res: any) => res.send('ok')),
+      app.get('/r', cached(), cached(options), (_: any, res: any) => res.send('ok')),
     );
     await app.get().expect(200, 'ok');
     await app.get().expect(200, 'ok').expect('x-cache', 'HIT');
+  });
+
+  test('two routes for one URL keep their replies apart', async () => {
+    const app = await serve((app, cached) => {
+      const adminsOnly = (req: any, _: any, next: any) => next(req.headers['x-admin'] ? undefined : 'route');
+      app.get('/r', adminsOnly, cached(), (_: any, res: any) => res.send('all'));
+      app.get('/r', cached(), (_: any, res: any) => res.send('some'));
+    });
+    for (const word of ['MISS', 'HIT']) {
+      await app.get('/r', { 'x-admin': '1' }).expect('all').expect('x-cache', word);
+      await app.get().expect('some').expect('x-cache', word);
+    }
+  });
+
+  test('dedupOnce twice on the way does not take a request for its own repeat', async () => {
+    const handler = jest.fn((_: any, res: any) => res.send('done'));
+    const app = await serve((app, _, deduped) => app.use(express.json(), deduped()).post('/r', deduped(), handler));
+    await app.post('k').expect(200, 'done');
+    await app.post('k').expect(200, 'done');
+    expect(handler).toHaveBeenCalledTimes(1);
   });
 
   test('dedupOnce before the body parser refuses, and so it does an upload without a fingerprint', async () => {

@@ -1,7 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import type { Cache, ReadOptions } from '../../cache/types.js';
 import type { Cachewall } from '../../cachewall.js';
-import { digest } from '../../codec/digest.js';
 import { hasCode } from '../../common/errors.js';
 import { keyId } from '../../common/keys.js';
 import { type Exchange, hasBody, hasClientLeft } from '../exchange.js';
@@ -22,34 +21,26 @@ const MOST_FAILURES = 2;
 const MOST_PASSING_KEYS = 1024;
 const ABSENCE_AS_REPLY: ReadOptions<StoredReply> = { absent: (reply) => reply as StoredReply };
 
-/** What a framework knows about a route besides its URL. */
-export interface RouteIdentity {
-  readonly label: string;
-  /** Tells apart routes that answer the same URL. */
-  readonly version: string;
-}
-
 /** The rules of response caching, for one route. */
 export class CachedRoute<Req> {
   readonly #settings: ResponseCacheSettings<Req>;
   readonly #cache: Cache<StoredReply>;
   readonly #filter: IdFilter<Req> | undefined;
   readonly #plan: FillPlan;
-  readonly #prefix: string;
   /** Keys whose last reply was a stream. Their handlers see conditions, so that files still get their 304. */
   readonly #passing = new LRUCache<string, true>({ maxSize: MOST_PASSING_KEYS, sizeCalculation: () => 1 });
 
-  constructor(wall: Cachewall, settings: ResponseCacheSettings<Req>, identity?: RouteIdentity) {
+  constructor(wall: Cachewall, settings: ResponseCacheSettings<Req>, label?: string) {
     const { name, signature, scope, maxBodyBytes, filter } = settings;
-    const ownName = ['http', identity?.label.slice(0, 150), signature.slice(0, 12)].filter(Boolean).join('.');
+    const ownName = ['http', label?.slice(0, 150), signature.slice(0, 12)].filter(Boolean).join('.');
     this.#settings = settings;
     this.#cache = wall.cache(name ?? ownName, settings.cache);
     this.#filter = filter && new IdFilter(wall, filter);
     this.#plan = { isPublic: scope === 'public', maxBodyBytes };
-    this.#prefix = identity?.version ? `${digest(identity.version).slice(0, 12)}@` : '';
   }
 
-  handle(exchange: Exchange<Req>): void {
+  /** `mark` comes from `routeMark`. */
+  handle(exchange: Exchange<Req>, mark: string): void {
     const { incoming } = exchange;
     if (incoming.method !== 'GET' && incoming.method !== 'HEAD') return exchange.next();
     if (incoming.headers.range !== undefined) return bypass(exchange, 'range');
@@ -57,7 +48,7 @@ export class CachedRoute<Req> {
     try {
       const scope = scopeId(this.#settings.scope, exchange.request);
       if (scope === undefined) return bypass(exchange, 'no-scope');
-      const key = this.#prefix + replyKey(exchange, scope);
+      const key = mark + replyKey(exchange, scope);
       const reply = this.#cache.peek(key, ABSENCE_AS_REPLY);
       if (reply?.suits(incoming.headers)) return serve(exchange, reply);
       this.#lookUp(exchange, reply ? variantKey(key, reply, exchange) : key).catch(exchange.next);

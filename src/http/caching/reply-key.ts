@@ -17,6 +17,11 @@ export function replyKey({ incoming, url, routedUrl }: Exchange, scope: string):
   return `${scheme} ${host}\n${forwarding(headers)}\n${withSortedQuery(url)}\n${rewritten}\n${scope}`;
 }
 
+/** Goes before a route's keys, since another route may answer the same URLs. */
+export function routeMark(description: string): string {
+  return `${hash('sha256', description, 'base64url').slice(0, 12)}@`;
+}
+
 /** Stands for what a request sends in the headers that a reply varies on. They may be credentials, so it is a digest. */
 export function variantOf(vary: readonly string[], headers: IncomingHttpHeaders): string {
   if (vary.length === 0) return '';

@@ -15,6 +15,8 @@ export const SAFE_METHODS: ReadonlySet<string | undefined> = new Set(['GET', 'HE
 /** They come from authentication or ask for a retry, so they say nothing about the work. */
 const FREES_THE_KEY = new Set([401, 403, 407, 408, 425, 429]);
 const SHARED_RECORDS = 'http';
+/** Marks a request that holds its key, or a second dedupOnce on its way would take it for its own repeat. */
+const HOLDS_KEY = Symbol.for('cachewall.holds-idempotency-key');
 
 /** What a ledger keeps of a request. Without `reply`, the work is done but cannot be replayed. */
 interface Outcome {
@@ -43,6 +45,7 @@ export class IdempotentRoute<Req> {
     const { method, headers } = exchange.incoming;
     const header = headers['idempotency-key'];
     if (SAFE_METHODS.has(method) || (header === undefined && !this.#settings.required)) return exchange.next();
+    if (HOLDS_KEY in exchange.incoming) return exchange.next();
     if (header === undefined) return refuse(exchange, 'KEY_MISSING');
     const key = parseIdempotencyKey(String(header));
     if (key === undefined) return refuse(exchange, 'KEY_INVALID');
@@ -60,6 +63,7 @@ export class IdempotentRoute<Req> {
     const work = async (): Promise<Outcome> => {
       const before = exchange.getHeaders();
       first = {};
+      Reflect.set(exchange.incoming, HOLDS_KEY, true);
       first.draft = await runHandler(exchange, this.#plan);
       return outcomeOf(first.draft, before);
     };

@@ -1,9 +1,9 @@
 import type { Provider } from '@nestjs/common';
 import { CachedRoute } from '../../http/caching/cached-route.js';
 import { parseResponseCacheOptions, type ResponseCacheOptions } from '../../http/caching/options.js';
+import { routeMark } from '../../http/caching/reply-key.js';
 import { IdempotentRoute, SAFE_METHODS } from '../../http/idempotency/idempotent-route.js';
 import { type IdempotencyOptions, parseIdempotencyOptions } from '../../http/idempotency/options.js';
-import type { RouteRules } from './guarded-methods.js';
 import { HttpRoutes } from './http-routes.js';
 import { guardRoute } from './route-guard.js';
 
@@ -14,8 +14,6 @@ type AnyRequest = any;
 export type CacheResponseOptions<Req = AnyRequest> = ResponseCacheOptions<Req>;
 export type IdempotentRouteOptions<Req = AnyRequest> = IdempotencyOptions<Req>;
 
-const UNTOUCHED: RouteRules = { handle: (exchange) => exchange.next() };
-
 export const httpProviders: Provider[] = [HttpRoutes];
 
 /** Answers GET and HEAD from stored replies. Middleware and guards run on every request; interceptors and pipes do not. */
@@ -23,7 +21,12 @@ export function CacheResponse<Req = AnyRequest>(options: CacheResponseOptions<Re
   const settings = parseResponseCacheOptions(options as CacheResponseOptions<unknown>, '@CacheResponse');
   return guardRoute({
     decorator: '@CacheResponse',
-    rulesFor: (wall, method) => (method.isEventStream ? UNTOUCHED : new CachedRoute(wall, settings, method)),
+    rulesFor: (wall, method) => {
+      if (method.isEventStream) return { handle: (exchange) => exchange.next() };
+      const route = new CachedRoute(wall, settings, method.label);
+      const mark = routeMark(`${method.label} ${method.version}`);
+      return { handle: (exchange) => route.handle(exchange, mark) };
+    },
   });
 }
 
