@@ -116,7 +116,7 @@ function wrappersOf(modules: Iterable<NestModule>): Wrapper[] {
 }
 
 function addFilters({ binding, lifetime, instance }: Started): boolean {
-  const sources = binding.sites!.filter((site) => site.declared.declaration.filter);
+  const sources = binding.sites!.filter((site) => 'filter' in site.declared.declaration);
   for (const site of sources) site.declared.declaration.filter!(site, lifetime, instance);
   return sources.length > 0;
 }
