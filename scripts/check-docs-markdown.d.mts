@@ -1,0 +1,6 @@
+export function readPage(file: string): {
+  file: string;
+  examples: { line: number; code: string }[];
+  links: { line: number; target: string }[];
+  anchors: Set<string>;
+};

@@ -1,0 +1,3 @@
+export * as core from 'cachewall';
+export * as express from 'cachewall/express';
+export * as ops from 'cachewall/ops';

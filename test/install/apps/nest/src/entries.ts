@@ -1,0 +1,2 @@
+export * as nest from 'cachewall/nest';
+export * as otel from 'cachewall/otel';

@@ -1,0 +1,62 @@
+import type { Blueprint } from './project.js';
+
+// Versions are exact, so that others' releases seldom change the outcome.
+const TYPESCRIPT_5 = { typescript: '5.9.3', '@types/node': '20.19.43' };
+const TYPESCRIPT_6 = { ...TYPESCRIPT_5, typescript: '6.0.3' };
+const NEST_PEERS = { '@opentelemetry/api': '1.9.0', 'reflect-metadata': '0.2.2', rxjs: '7.8.2' };
+
+/** The jest settings that `nest new` writes in Nest 11. */
+const NEST_11_JEST = {
+  moduleFileExtensions: ['js', 'json', 'ts'],
+  rootDir: 'src',
+  testRegex: '.*\\.spec\\.ts$',
+  transform: { '^.+\\.(t|j)s$': 'ts-jest' },
+  testEnvironment: 'node',
+};
+
+export const BLUEPRINTS = {
+  'nest-11': {
+    templates: ['nest', 'nest-11'],
+    example: 'nest',
+    manifest: {
+      jest: NEST_11_JEST,
+      dependencies: {
+        ...TYPESCRIPT_5,
+        ...NEST_PEERS,
+        '@nestjs/common': '11.2.16',
+        '@nestjs/core': '11.2.16',
+        '@nestjs/platform-express': '11.2.16',
+        '@nestjs/terminus': '11.1.1',
+        '@nestjs/testing': '11.2.16',
+        '@types/jest': '30.0.0',
+        jest: '30.5.2',
+        'ts-jest': '29.4.16',
+      },
+    },
+  },
+  'nest-12': {
+    templates: ['nest', 'nest-12'],
+    example: 'nest',
+    manifest: {
+      type: 'module',
+      dependencies: {
+        ...TYPESCRIPT_6,
+        ...NEST_PEERS,
+        '@nestjs/common': '12.8.0',
+        '@nestjs/core': '12.8.0',
+        '@nestjs/platform-fastify': '12.6.3',
+        '@nestjs/terminus': '12.2.0',
+      },
+    },
+  },
+  'express-4': {
+    templates: ['express'],
+    example: 'express',
+    manifest: { dependencies: { ...TYPESCRIPT_5, express: '4.22.3', '@types/express': '4.17.25' } },
+  },
+  'express-5': {
+    templates: ['express'],
+    example: 'express',
+    manifest: { type: 'module', dependencies: { ...TYPESCRIPT_6, express: '5.3.0', '@types/express': '5.0.6' } },
+  },
+} satisfies Record<string, Blueprint>;
