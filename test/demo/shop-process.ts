@@ -13,7 +13,7 @@ export interface ShopProcess {
 
 /** Starts the built sample app as `npm start` does, on a free port and a database of its own. */
 export async function startShop(redisUrl = ''): Promise<ShopProcess> {
-  const env = { ...process.env, PORT: '0', REDIS_URL: redisUrl, DATABASE_URL: '' };
+  const env = { ...process.env, PORT: '0', REDIS_URL: redisUrl, REDIS_TIMEOUT_MS: '10000', DATABASE_URL: '' };
   const shop = spawn(process.execPath, [MAIN], { env });
   const exited = once(shop, 'exit');
   let log = '';

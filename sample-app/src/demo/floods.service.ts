@@ -20,6 +20,8 @@ export interface Sample extends WaveResult {
 }
 
 const WARM_UP_WAVES = 5;
+/** Lets background refreshes that the warm-up set off finish outside the count. */
+const SETTLE_MS = 500;
 
 @Injectable()
 export class FloodsService implements OnModuleDestroy {
@@ -65,6 +67,7 @@ export class FloodsService implements OnModuleDestroy {
   // Opens the connections and warms the code, so that going first is no handicap. Nothing here is charted.
   async #prepare(plan: Plan, cache: CachedOffers, sender: WaveSender): Promise<void> {
     for (let wave = 0; wave < WARM_UP_WAVES; wave++) await sender.send(POPULAR_IDS);
+    await sleep(SETTLE_MS);
     const found = await Promise.all(plan.cached.map((id) => this.offers.find(id)));
     await cache.reset(found.filter((offer) => offer !== null));
   }
