@@ -1,5 +1,5 @@
 import type { Fleet } from '../coherence/fleet.js';
-import { type HubMessage, LEASE_MS } from '../coherence/hub.js';
+import { isHubMessage, LEASE_MS } from '../coherence/hub.js';
 import { now } from '../common/clock.js';
 import type { Channel } from '../redis/channel.js';
 import type { RedisLink } from '../redis/link.js';
@@ -30,7 +30,7 @@ export class Heartbeat {
     channel.on('subscribed', () => fleet.member.renew());
     channel.on('message', (message) => {
       this.#silentBeats = 0;
-      fleet.member.receive(message as HubMessage);
+      if (isHubMessage(message)) fleet.member.receive(message);
     });
   }
 

@@ -10,6 +10,15 @@ export type HubMessage =
   | readonly [kind: 'echo']
   | readonly [kind: 'left', instance: string];
 
+/** Anyone may publish on a channel, and a position that is no number would spoil every later call to the hub. */
+export function isHubMessage(message: readonly unknown[]): message is HubMessage {
+  const [kind, epoch, seq] = message;
+  if (kind === 'echo' || kind === 'left') return true;
+  const hasPosition = Number.isSafeInteger(epoch) && Number.isSafeInteger(seq);
+  if (kind === 'leased') return hasPosition && Number.isFinite(message[3]) && Number.isFinite(message[4]);
+  return hasPosition && (kind === 'evicted' || kind === 'acknowledged');
+}
+
 export interface Receipt extends Position {
   /** Who held a lease when the evictions got their number, and for how many milliseconds more. */
   readonly holders: readonly (readonly [instance: string, ms: number])[];

@@ -16,7 +16,6 @@ const IDS_PER_COMMAND = 64;
 const OPEN_FILTER = `
 local text = redis.call('MGET', KEYS[1])[1]
 local parsed, layout = pcall(cjson.decode, text)
-if not (parsed and type(layout) == 'table' and layout.format == 1) then layout = nil end
 
 local function shardKey(layer, index) return KEYS[1] .. ':' .. layer.id .. ':' .. index end
 local function isWhole(key) return redis.pcall('GETBIT', key, 0) == 1 end
@@ -26,6 +25,15 @@ local function layers()
   all[#all + 1] = layout.base
   return all
 end
+
+-- A damaged layout counts as none, so that it is built again.
+local function checkLayout()
+  assert(layout.format == 1 and #layout.added > 0)
+  for _, layer in ipairs(layers()) do
+    assert(type(layer.id) == 'string' and layer.shards >= 1 and layer.bits >= 1 and layer.hashes >= 1)
+  end
+end
+if not (parsed and pcall(checkLayout)) then layout = nil end
 
 -- The shard and bit offsets of the id whose hash starts at ARGV[at].
 local function locate(layer, at)

@@ -29,25 +29,23 @@ describe('a fleet under loads, writes, lost messages, pauses and lost keys', () 
       );
       await fc.assert(property, { seed, numRuns });
     },
-    Math.max(120_000, numRuns * 400),
+    Math.max(300_000, numRuns * 400),
   );
 
-  // Each is a list of actions, with the instance that takes it.
+  // Each step is an action, the instance that takes it, and the hops that it then makes.
   it.each([
+    ['a load whose write is held up past its lease', 'read 0 3, evict 1, outwait 0, drain 0'],
+    ['a put that lands after a later eviction was confirmed', 'put 0, evict 1, outwait 0, hop 0 6'],
     [
-      'a put that lands after a later eviction was confirmed',
-      'put 0, evict 1, drainOthers 0, message 0, hop 0, hop 0, hop 0, drainOthers 0, read 2, drainOthers 0',
-    ],
-    [
-      'a put that races an eviction by an instance that hears nothing',
-      'deafen 1, slowPut 0, evict 1, hop 1, finishSlow 0, pause 1, waitLong 0, evict 2, heal 1',
+      'a put that overtakes an eviction by an instance that hears nothing',
+      'deafen 1, slowPut 0, evict 1 1, pause 1, finishSlow 0, waitLong 0, heal 1, deafen 1, waitLong 0, waitLong 0',
     ],
     [
       'an instance that is cut off between taking a fence and loading',
-      'deafen 0, wait 0, wait 0, wait 0, read 0, hop 0, pause 0, waitLong 0, readEverywhere 0, wait 0, read 0, drain 0, evict 1, waitLong 0, waitLong 0, read 0',
+      'deafen 0, read 2, drain 0, evict 2, drain 0, read 0 1, pause 0, waitLong 0, read 0, pause 0, wait 0, wait 0, heal 0, deafen 0, drain 0, evict 1, waitLong 0, waitLong 0',
     ],
   ])('survives %s', async (_, script) => {
     const schedule = script.split(', ').map((step) => step.split(' '));
-    expect(await faultsOf(schedule.map(([action, at]) => [action, Number(at), 0] as Step))).toEqual([]);
+    expect(await faultsOf(schedule.map(([action, at, hops = 0]) => [action, +at!, 0, +hops] as Step))).toEqual([]);
   });
 });

@@ -4,21 +4,30 @@ import type { Cache } from '../../src/index.js';
 import { gate } from '../support/wait.js';
 import { OUTAGE_TTL, type Simulation } from './simulation.js';
 
-export const INSTANCES = 3;
+/** The last one only watches: it keeps nothing in memory, and reads Redis after every step. */
+export const INSTANCES = 4;
+const WATCHER = INSTANCES - 1;
 const KEYS = [0, 1];
 
-const WEIGHTS = {
-  ...{ read: 8, slowRead: 5, readEverywhere: 6, finishSlow: 6 },
-  ...{ evict: 4, set: 2, put: 2, slowPut: 2, clear: 1, evictTag: 2 },
-  ...{ command: 3, reply: 3, message: 3, hop: 6, drainOne: 4, drainOthers: 5, drain: 8, wait: 3, waitLong: 3 },
-  ...{ pause: 2, deafen: 2, heal: 2, loseMessage: 1, timeOut: 1, disturb: 1, loseKey: 2, flush: 1 },
-};
+const CALLS = ['read', 'slowRead', 'finishSlow'] as const;
+const WRITES = ['evict', 'set', 'put', 'slowPut', 'clear', 'evictTag'] as const;
+const MOVES = ['command', 'reply', 'message', 'hop', 'drainOne', 'drainOthers', 'drain', 'wait', 'waitLong'] as const;
+const FAULTS = ['pause', 'outwait', 'deafen', 'heal', 'loseMessage', 'timeOut', 'disturb', 'loseKey', 'flush'] as const;
 
-export type Step = [action: keyof typeof WEIGHTS, instance: number, pick: number];
+type Action = (typeof CALLS | typeof WRITES | typeof MOVES | typeof FAULTS)[number];
+/** After its action the instance makes a few hops, so that it is often caught in the middle of something. */
+export type Step = [action: Action, instance: number, pick: number, hops: number];
 
-const action = fc.oneof(...Object.entries(WEIGHTS).map(([name, weight]) => ({ weight, arbitrary: fc.constant(name) })));
-const step = fc.noBias(fc.tuple(action, fc.nat(INSTANCES - 1), fc.nat(11))) as fc.Arbitrary<Step>;
-export const steps = fc.noBias(fc.array(step, { maxLength: 100, size: 'max' }));
+// Each schedule draws on a few kinds of step. With all of them at once, one step keeps hiding another's harm.
+const some = (actions: readonly Action[], most: number) => fc.subarray([...actions], { minLength: 1, maxLength: most });
+export const steps: fc.Arbitrary<Step[]> = fc.noBias(
+  fc.tuple(some(WRITES, 2), some(MOVES, 3), some(FAULTS, 3)).chain((kinds) => {
+    const action = fc.oneof(
+      ...[CALLS, ['read', 'outwait'] as const, ...kinds].map((kind) => fc.constantFrom<Action>(...kind)),
+    );
+    return fc.array(fc.tuple(action, fc.nat(WATCHER - 1), fc.nat(11), fc.nat(6)), { maxLength: 60, size: 'max' });
+  }),
+);
 
 interface Row {
   version: number;
@@ -43,10 +52,12 @@ export class Model {
     version?: number,
   ) {
     const options = { ttl: '1h', timeout: '1h', jitter: 0, version, tags: (_: Row, key: unknown) => [`of ${key}`] };
-    this.#caches = simulation.instances.map(({ caches }) => caches.declare<Row>('rows', options));
+    this.#caches = simulation.instances.map(({ caches }, at) =>
+      caches.declare<Row>('rows', { ...options, local: at !== WATCHER }),
+    );
   }
 
-  async take([action, at, pick]: Step): Promise<void> {
+  async take([action, at, pick, hops]: Step): Promise<void> {
     const { simulation } = this;
     const instance = simulation.instances[at]!;
     const { link, channel, fleet } = instance;
@@ -59,10 +70,9 @@ export class Model {
       await cache.put(write, () => key);
       return instance.deferrals === deferrals;
     };
-    const actions: Record<Step[0], () => unknown> = {
+    const actions: Record<Action, () => unknown> = {
       read: () => this.#read(at, key, false),
       slowRead: () => this.#read(at, key, true),
-      readEverywhere: () => this.#readEverywhere(),
       finishSlow: () => this.#slow.splice(pick % this.#slow.length, 1)[0]?.(),
       evict: () => this.#write(key, () => cache.evict(key)),
       set: () => this.#writes[key]!.running === 0 && this.#write(key, (row) => cache.set(key, row), true),
@@ -80,6 +90,11 @@ export class Model {
       wait: () => simulation.advance(250, 250),
       waitLong: () => simulation.advance(1250, 250),
       pause: () => (instance.isPaused = true),
+      outwait: async () => {
+        instance.isPaused = true;
+        await simulation.advance(1250, 250);
+        instance.isPaused = false;
+      },
       deafen: () => (channel.isDeaf = true),
       heal: () => (channel.isDeaf = false),
       loseMessage: () => channel.inbox.shift(),
@@ -95,6 +110,8 @@ export class Model {
     if (['read', 'heal', 'evict'].includes(action)) instance.isPaused = false;
     await actions[action]();
     await simulation.rest();
+    for (let hop = 0; hop < hops && instance.isBusy; hop++) await simulation.hop([instance]);
+    await this.#audit();
   }
 
   /** Once every fault has passed, all calls must end, and even deferred writes must show. */
@@ -108,17 +125,21 @@ export class Model {
       await this.simulation.advance(250, 250);
     }
     for (const key of KEYS) this.#confirmed[key] = this.#database[key]!;
-    this.#readEverywhere();
+    for (const at of this.#caches.keys()) for (const key of KEYS) this.#read(at, key, false);
     await this.simulation.time(Promise.all(this.#calls));
   }
 
-  #readEverywhere(): void {
-    for (const at of this.#caches.keys()) for (const key of KEYS) this.#read(at, key, false);
+  /** What each instance would answer from memory right now, and what Redis would give. It changes neither. */
+  async #audit(): Promise<void> {
+    for (const key of KEYS) {
+      this.#caches.forEach((cache, at) => this.#judge(at, key)(cache.peek(key)));
+      this.#track(this.#caches[WATCHER]!.get(key).then(this.#judge(WATCHER, key)));
+    }
+    await this.simulation.drain([this.simulation.instances[WATCHER]!]);
   }
 
   #read(at: number, key: number, isSlow: boolean): void {
     const { member } = this.simulation.instances[at]!.fleet;
-    const [oldest, startedAt, wasCutOff] = [this.#confirmed[key]!, performance.now(), member.isCutOff];
     const load = async (): Promise<Row> => {
       const record = { by: at, wasCutOff: member.isCutOff, endedAt: 0 };
       const row = { version: this.#database[key]!, load: this.#loads.push(record) - 1 };
@@ -126,14 +147,19 @@ export class Model {
       record.endedAt = performance.now();
       return row;
     };
-    const check = (row: Row | null | undefined) => {
-      const source = this.#loads[row!.load!];
-      const isOutageBound =
-        wasCutOff && source?.by === at && source.wasCutOff && startedAt - source.endedAt < OUTAGE_TTL;
-      if (row!.version < oldest && !isOutageBound)
-        this.faults.push(`${at} read version ${row!.version} after ${oldest}`);
+    this.#track(this.#caches[at]!.getOrLoad(key, load).then(this.#judge(at, key)));
+  }
+
+  /** Gives the check for a call that starts now. Only an instance that is cut off may lag, and only by `outageTtl`. */
+  #judge(at: number, key: number): (row: Row | null | undefined) => void {
+    const { isCutOff } = this.simulation.instances[at]!.fleet.member;
+    const [oldest, startedAt] = [this.#confirmed[key]!, performance.now()];
+    return (row) => {
+      if (!row || row.version >= oldest) return;
+      const source = this.#loads[row.load!];
+      if (isCutOff && source?.by === at && source.wasCutOff && startedAt - source.endedAt < OUTAGE_TTL) return;
+      this.faults.push(`${at} read version ${row.version} after ${oldest}`);
     };
-    this.#track(this.#caches[at]!.getOrLoad(key, load).then(check));
   }
 
   #write(key: number, announce: (row: Row) => Promise<boolean>, isSet = false): void {

@@ -69,6 +69,11 @@ export class RedisProxy {
     for (const socket of this.#sockets) if (this.#damaged.has(socket)) socket.destroy();
   }
 
+  /** Sends new connections to another port, and leaves the open ones. */
+  redirect(port: number): void {
+    this.#target = port;
+  }
+
   /** Closes every connection and sends new ones to another port. */
   retarget(port: number): void {
     this.#target = port;

@@ -1,0 +1,111 @@
+import { describe, expect, it } from '@jest/globals';
+import { connected, entryKey, expectCoherent, HUB, useFleet } from '../support/fleet.js';
+import { type RedisCluster, startCluster } from '../support/topologies.js';
+import { eventually } from '../support/wait.js';
+import { cutReplication, outliveClockSlack } from './replication.js';
+
+const IDS = Array.from({ length: 100 }, (_, id) => id);
+const FILTER = 'app:filter:{filtered}';
+const loadAs = (value: string) => (keys: number[]) => new Map(keys.map((key) => [key, value]));
+
+describe('a Cluster of three masters', () => {
+  const fleet = useFleet();
+
+  async function joinTwo(cluster: RedisCluster, redisTimeout = 10_000) {
+    const join = () => fleet.join(cluster.client({ lazyConnect: true }), { redisTimeout });
+    return Promise.all([join(), join()]);
+  }
+  const idAwayFromHub = (cluster: RedisCluster) =>
+    IDS.find((id) => cluster.masterOf(entryKey(id)) !== cluster.masterOf(HUB))!;
+
+  it('takes batches, tags, versions, filters and 100 scripts at once, also while slots move', async () => {
+    const cluster = fleet.own(await startCluster());
+    const [a, b] = await joinTwo(cluster);
+    const options = { version: 2, tags: ['all'], ttl: '1h', filter: { source: () => IDS, capacity: 1000 } };
+    const [onA, onB] = [a, b].map(({ wall }) => wall.cache<string>('filtered', options));
+    await Promise.all([a.wall.ready(), b.wall.ready()]);
+    await expectCoherent(a, b);
+
+    await onA!.getManyOrLoad(IDS, loadAs('loaded'));
+    expect(new Set(await onB!.getManyOrLoad(IDS, loadAs('missed')))).toEqual(new Set(['loaded']));
+    expect(new Set(await Promise.all(IDS.map((id) => onA!.set(id, 'set', { tags: [id] }))))).toEqual(new Set([true]));
+    expect(new Set(await onB!.getManyOrLoad(IDS, loadAs('missed')))).toEqual(new Set(['set']));
+    expect(await a.wall.evictTags(...IDS)).toBe(true);
+    expect(new Set(await onB!.getManyOrLoad(IDS, loadAs('0')))).toEqual(new Set(['0']));
+    await eventually(async () => expect(await onB!.mightExist('never')).toBe(false));
+    for (const master of cluster.masters()) expect(await master.admin.dbsize()).toBeGreaterThan(10);
+    expect(fleet.errors).toEqual([]);
+
+    // While a slot is half moved a write may be deferred. Once it is confirmed or replayed, it shows.
+    let version = 0;
+    await cluster.moveSlots([entryKey(1, 'filtered'), FILTER, HUB], undefined, async () => {
+      const value = `${++version}`;
+      const confirmed = await Promise.all([onA!.evict(1), a.wall.evictTags('all'), onA!.admit(`new ${value}`)]);
+      const values = await onB!.getManyOrLoad(IDS, loadAs(value));
+      if (confirmed.includes(false)) return;
+      expect(new Set(values)).toEqual(new Set([value]));
+      expect(await onB!.mightExist(`new ${value}`)).toBe(true);
+    });
+    await connected(a.wall, b.wall);
+    expect(new Set(await onB!.getManyOrLoad(IDS, loadAs('3')))).toEqual(new Set(['3']));
+    for (const id of ['new 1', 'new 2', 'new 3']) expect(await onB!.mightExist(id)).toBe(true);
+    await eventually(() => expectCoherent(a, b));
+    expect(fleet.errors.filter(({ message }) => message.includes('CROSSSLOT'))).toEqual([]);
+  });
+
+  it('replays evictions that a failover lost, on the master of an entry and then on that of the hub', async () => {
+    const cluster = fleet.own(await startCluster({ replicas: 1 }));
+    await outliveClockSlack(cluster.nodes.at(-1)!);
+    const [a, b] = await joinTwo(cluster);
+    const id = idAwayFromHub(cluster);
+    await b.rows.getOrLoad('bystander', () => 'kept');
+
+    for (const [key, evict, bystander] of [
+      [entryKey(id), () => a.rows.evict(id), 'kept'],
+      [HUB, () => a.wall.evictTags(`of ${id}`), undefined],
+    ] as const) {
+      const master = cluster.masterOf(key);
+      expect(await b.rows.getOrLoad(id, () => 'old')).toBe('old');
+      await cutReplication(master, cluster.replicaOf(master)!);
+      expect(await evict()).toBe(true);
+      const failover = cluster.failover(master);
+      expect(await b.rows.getOrLoad(`during ${key}`, () => 'loaded')).toBe('loaded');
+      await failover;
+      await connected(a.wall, b.wall);
+      expect(await b.rows.get(id)).toBeUndefined();
+      // Only a hub that has lost evictions voids everything.
+      await eventually(async () => expect(await b.rows.get('bystander')).toBe(bystander));
+    }
+    await eventually(() => expectCoherent(a, b));
+  }, 120_000);
+
+  it('resurrects nothing when one master restarts from an old snapshot, and the writer is gone', async () => {
+    const cluster = fleet.own(await startCluster());
+    const [a, b] = await joinTwo(cluster);
+    const id = idAwayFromHub(cluster);
+    const master = cluster.masterOf(entryKey(id));
+    await b.rows.getOrLoad(id, () => 'old');
+    await master.admin.save();
+    await a.rows.evict(id);
+    await a.wall.close();
+    await master.restart();
+    const seen = new Set();
+    await eventually(async () => {
+      seen.add(await b.rows.get(id));
+      expect(await master.admin.exists(entryKey(id))).toBe(1);
+      expect(b.wall.stats().redis).toBe('connected');
+    });
+    expect([...seen.add(await b.rows.get(id))]).toEqual([undefined]);
+  });
+
+  it('serves every read while a master is frozen, and recovers', async () => {
+    const cluster = fleet.own(await startCluster());
+    const [a, b] = await joinTwo(cluster, 500);
+    const master = cluster.masterOf(entryKey(idAwayFromHub(cluster)));
+    master.freeze();
+    expect(new Set(await a.rows.getManyOrLoad(IDS, loadAs('loaded')))).toEqual(new Set(['loaded']));
+    expect(a.wall.stats().breaker).toBe('open');
+    master.thaw();
+    await eventually(() => expectCoherent(a, b), 30_000);
+  });
+});
