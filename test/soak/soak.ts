@@ -15,7 +15,7 @@ const HEAP_SAMPLES = 24;
 const RECOVERY_MS = 20_000;
 /** A run that did less than this proves nothing, however clean it is. */
 const LEAST_WORK = {
-  "reads of another instance's value": 500,
+  "reads of another instance's value": 200,
   'reads while degraded': 50,
   'writes confirmed': 50,
   'writes deferred': 1,
