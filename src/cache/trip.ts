@@ -1,4 +1,5 @@
 import type { Key } from '../common/keys.js';
+import { LazySignal } from '../common/lazy-signal.js';
 import type { Flight } from './flight.js';
 import type { LoadFrame } from './load-stack.js';
 import type { Tags } from './options.js';
@@ -25,7 +26,7 @@ export class Trip implements Applicant {
   readonly parent: LoadFrame | undefined;
   /** A refresh replaces entries that can still be served, so it waits for neither a slot nor a lock. */
   readonly isRefresh: boolean;
-  readonly context = new LazyContext();
+  readonly context = new LazySignal();
   isNested: boolean;
 
   constructor(source: Source, parent: LoadFrame | undefined, isRefresh: boolean) {
@@ -40,18 +41,5 @@ export class Trip implements Applicant {
     this.flights.push(flight);
     this.parent?.awaited.push(flight);
     return flight;
-  }
-}
-
-// An AbortSignal costs more to make than the rest of a load, and most loaders never ask for it.
-class LazyContext implements LoadContext {
-  #controller: AbortController | undefined;
-
-  get signal(): AbortSignal {
-    return (this.#controller ??= new AbortController()).signal;
-  }
-
-  abort(reason: unknown): void {
-    (this.#controller ??= new AbortController()).abort(reason);
   }
 }

@@ -4,6 +4,7 @@ import { now } from '../common/clock.js';
 import { Deferred } from '../common/deferred.js';
 import { CachewallError, type ErrorCode } from '../common/errors.js';
 import type { Key } from '../common/keys.js';
+import { LazySignal } from '../common/lazy-signal.js';
 import { parseOptions } from '../common/options.js';
 import { within } from '../redis/deadline.js';
 import type { Ledger } from './ledger.js';
@@ -51,7 +52,7 @@ export class RunLedger<T> implements Once<T> {
 
   async #runOrReplay<R>(attempt: Attempt, work: Work<R>, wait: boolean): Promise<R> {
     const deadline = now() + this.#policy.timeout;
-    const lease = new AbortController();
+    const lease = new LazySignal();
     let runsElsewhere = false;
     for (let round = 0; ; round++) {
       const stored: RunRecord | undefined =
@@ -59,7 +60,7 @@ export class RunLedger<T> implements Once<T> {
       // Asked again, with no await before the run registers: in an outage the store keeps nobody out.
       const local = this.#running.get(attempt.id);
       let record: RunRecord | undefined = stored ?? local;
-      if (!record) return this.#execute(attempt, work, lease.signal);
+      if (!record) return this.#execute(attempt, work, lease);
       if (!stored) void this.#store.free(attempt);
 
       if (round === 0) this.#ledger.countDuplicate();
@@ -79,7 +80,7 @@ export class RunLedger<T> implements Once<T> {
     }
   }
 
-  async #begin(attempt: Attempt, lease: AbortController, runsElsewhere: boolean): Promise<RunRecord | undefined> {
+  async #begin(attempt: Attempt, lease: LazySignal, runsElsewhere: boolean): Promise<RunRecord | undefined> {
     try {
       return await this.#store.begin(attempt, () => {
         const lost = this.#error('ABANDONED', 'a run lost its lease and another took over, so the work may run twice');
@@ -94,14 +95,14 @@ export class RunLedger<T> implements Once<T> {
     }
   }
 
-  async #execute<R>(attempt: Attempt, work: Work<R>, signal: AbortSignal): Promise<R> {
+  async #execute<R>(attempt: Attempt, work: Work<R>, lease: LazySignal): Promise<R> {
     const { id, fingerprint } = attempt;
     const ended = new Deferred<RunRecord | undefined>();
     let record: RunRecord | undefined;
     this.#running.set(id, { state: 'running', fingerprint, ended: ended.promise });
     this.#ledger.stats.firsts++;
     try {
-      const value = await work({ signal });
+      const value = await work(lease);
       record = { state: 'done', fingerprint, result: this.#results.encode(value) };
       return value;
     } finally {

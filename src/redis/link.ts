@@ -4,10 +4,11 @@ import type { Cluster, Redis } from 'ioredis';
 import { Deferred } from '../common/deferred.js';
 import { CachewallError, messageOf } from '../common/errors.js';
 import { type Client, isCluster, keyPrefixOf, openClient, type RedisTarget, serverOptionsOf } from './client.js';
+import { Corker } from './corker.js';
 import { startDeadline, within } from './deadline.js';
 import { masterAt, mastersOf, type ServerRun, slotOwners } from './masters.js';
 import { CONNECT_WAIT_MS, Prober } from './prober.js';
-import type { RedisArgument, Script } from './script.js';
+import { evaluate, type RedisArgument, type Script } from './script.js';
 
 export interface LinkOptions {
   /** Every key starts with this and a colon. */
@@ -29,8 +30,6 @@ interface LinkEvents {
   mastersChanged: [];
 }
 
-type ScriptCommand = (keyCount: number, keys: readonly string[], args: readonly RedisArgument[]) => Promise<unknown>;
-
 const SERVER_IS_DOWN = /^(CLUSTERDOWN|LOADING|MASTERDOWN|BUSY) /;
 
 /**
@@ -46,6 +45,7 @@ export class RedisLink extends EventEmitter<LinkEvents> {
   /** The masters as they were when the link last came up. Empty if `INFO` is forbidden. */
   servers: readonly ServerRun[] = [];
   readonly #prober: Prober;
+  readonly #corker: Corker;
   readonly #firstAnswer = new Deferred<void>();
   #state: 'connecting' | 'up' | 'down' | 'closed' = 'connecting';
   #failure = new CachewallError('UNAVAILABLE', 'Redis is not connected yet');
@@ -55,6 +55,7 @@ export class RedisLink extends EventEmitter<LinkEvents> {
     this.prefix = `${keyPrefixOf(target)}${prefix}:`;
     this.timeout = timeout;
     this.client = openClient(target);
+    this.#corker = new Corker(this.client);
     this.#prober = new Prober(this.client, timeout, {
       onAnswer: (servers) => this.#recover(servers),
       onFailure: (reason) => this.#trip(reason),
@@ -103,6 +104,7 @@ export class RedisLink extends EventEmitter<LinkEvents> {
     if (this.isDown) return Promise.reject(this.#failure);
     return new Promise<T>((resolve, reject) => {
       const cancel = startDeadline(this.timeout, () => reject(this.#trip(`no answer within ${this.timeout} ms`)));
+      this.#corker.beforeCommand();
       const sent =
         this.#state === 'up'
           ? send(this.client)
@@ -122,12 +124,12 @@ export class RedisLink extends EventEmitter<LinkEvents> {
 
   /** Runs a script. Strings in its reply arrive as text. */
   run<T>(script: Script, keys: readonly string[], args: readonly RedisArgument[] = []): Promise<T> {
-    return this.#evaluate(script, script.name, keys, args) as Promise<T>;
+    return this.call((client) => evaluate<T>(client, script, 'text', keys, args));
   }
 
   /** Runs a script. Strings in its reply arrive as Buffers. */
   runBinary<T>(script: Script, keys: readonly string[], args: readonly RedisArgument[] = []): Promise<T> {
-    return this.#evaluate(script, `${script.name}Buffer`, keys, args) as Promise<T>;
+    return this.call((client) => evaluate<T>(client, script, 'binary', keys, args));
   }
 
   /** An error that is safe to log. It has no `cause`, since ioredis's errors hold the arguments of AUTH. */
@@ -144,17 +146,6 @@ export class RedisLink extends EventEmitter<LinkEvents> {
     this.#firstAnswer.resolve();
     this.#prober.stop();
     this.client.disconnect();
-  }
-
-  #evaluate(
-    script: Script,
-    command: string,
-    keys: readonly string[],
-    args: readonly RedisArgument[],
-  ): Promise<unknown> {
-    const commands = this.client as unknown as Record<string, ScriptCommand>;
-    if (!commands[command]) this.client.defineCommand(script.name, { lua: script.lua });
-    return this.call(() => commands[command]!(keys.length, keys, args));
   }
 
   #trip(error: unknown): CachewallError {

@@ -3,11 +3,10 @@ import { ignore } from '../../common/deferred.js';
 import { CachewallError } from '../../common/errors.js';
 import { isCluster } from '../../redis/client.js';
 import type { RedisLink } from '../../redis/link.js';
-import { type RedisArgument, type Script, script } from '../../redis/script.js';
+import { evaluate, type RedisArgument, type Script, script } from '../../redis/script.js';
 
 /** Redis's time, and the body's answer unless the script came too late to run. */
 type Reply<T> = [time: number, answer?: T];
-type Command<T> = (keyCount: number, keys: readonly string[], args: readonly RedisArgument[]) => Promise<Reply<T>>;
 
 const TRIES = 4;
 
@@ -56,19 +55,16 @@ export class TimelyScripts {
   }
 
   async #send<T>(
-    { name, lua }: Script,
+    timely: Script,
     keys: readonly string[],
     args: readonly RedisArgument[],
     calledAt: number,
   ): Promise<Reply<T>> {
     const { client, timeout } = this.#link;
-    const commands = client as unknown as Record<string, Command<T>>;
-    if (!commands[name]) client.defineCommand(name, { lua });
-
     const server = isCluster(client) ? client.slots[this.#link.slotOf(keys[0]!)]?.[0] : undefined;
     const offset = this.#offsets.get(server) ?? -Infinity;
     const deadline = Math.max(0, Math.floor(calledAt + offset + timeout));
-    const reply = await commands[`${name}Buffer`]!(keys.length, keys, [deadline, ...args]);
+    const reply = await evaluate<Reply<T>>(client, timely, 'binary', keys, [deadline, ...args]);
 
     // The server read its clock between the call and now.
     const [least, most] = [reply[0] - now(), reply[0] + 1 - calledAt];
