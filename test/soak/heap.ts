@@ -2,8 +2,8 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 
 export const MIB = 2 ** 20;
-/** Room for compiled code, and for bounded tables that are still filling. */
-export const ALLOWED_GROWTH = 3 * MIB;
+/** Room for compiled code, and for bounded tables that fill over minutes, such as a filter's ring of recent ids. */
+export const ALLOWED_GROWTH = 4 * MIB;
 
 /** Gives a function that collects garbage and measures what is left, buffers included. */
 export function heapMeter(): () => number {

@@ -10,7 +10,7 @@ interface Outcome {
   confirmedAt: number;
 }
 
-type Version = Commit & { outcome: Outcome };
+type Version = Omit<Commit, 'write' | 'item'> & { outcome: Outcome };
 
 /** Holds each read against the writes that came before it. */
 export class ReadChecker {
@@ -24,8 +24,7 @@ export class ReadChecker {
     this.#mishaps = mishaps;
   }
 
-  committed(commit: Commit): void {
-    const { write, instance, item, at } = commit;
+  committed({ write, instance, item, version, exists, at }: Commit): void {
     const outcome = this.#outcomes.get(write) ?? {
       instance,
       committedAt: at,
@@ -34,7 +33,7 @@ export class ReadChecker {
     };
     this.#outcomes.set(write, outcome);
     if (!this.#versions.has(item)) this.#versions.set(item, []);
-    this.#versions.get(item)!.push({ ...commit, outcome });
+    this.#versions.get(item)!.push({ instance, version, exists, at, outcome });
   }
 
   resolved(write: number, at: number, confirmed: boolean): void {
