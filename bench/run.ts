@@ -9,6 +9,7 @@ import type { Scenario } from './harness/scenario.js';
 import { markdown, type Row, standingRow, verdictRow } from './harness/tables.js';
 import { type Verdict, verdictsOf } from './harness/verdicts.js';
 import { scenarios } from './scenarios/index.js';
+import { behaviourRows } from './suites/behaviour.js';
 import { bigKeyTable } from './suites/big-keys.js';
 import { dedupMemoryTable } from './suites/dedup-memory.js';
 import { scaleRows } from './suites/scale.js';
@@ -16,6 +17,7 @@ import { scaleRows } from './suites/scale.js';
 const sections: Record<string, () => Promise<Row[][]>> = {
   targets: () => raceAll(scenarios.targets, true),
   others: () => raceAll(scenarios.others, false),
+  behaviour: async () => [await behaviourRows()],
   scale: async () => [await scaleRows()],
   dedup: async () => [await dedupMemoryTable()],
   bigkeys: async () => [await bigKeyTable()],

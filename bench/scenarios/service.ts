@@ -2,7 +2,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import { Redis } from 'ioredis';
 import pLimit from 'p-limit';
 import type { Contender, Scenario } from '../harness/scenario.js';
-import { keysUpTo, openSubject, type SubjectName } from '../subjects/index.js';
+import { keysUpTo, openSubject, type SubjectName, TWO_TIER_PEERS } from '../subjects/index.js';
 import { product, type Value } from '../values.js';
 
 const PRODUCTS = 10_000;
@@ -86,8 +86,6 @@ function remark(histories: History[]): string {
   return `${Math.round((1000 * sum('loads')) / sum('requests'))} loads per 1,000 requests; ${stale.length} stale reads`;
 }
 
-const PEERS = ['bentocache', 'layered-loader', 'cache-manager wrap', 'cacheable'] as const;
-
 export const wholeService: Scenario = {
   name: 'Whole service, 4 processes',
   processes: 4,
@@ -96,6 +94,6 @@ export const wholeService: Scenario = {
   roundMs: 12_000,
   rounds: 3,
   targets: [{ atLeast: 2 }],
-  contenders: Object.fromEntries((['cachewall', ...PEERS] as const).map((name) => [name, instanceOf(name)])),
+  contenders: Object.fromEntries((['cachewall', ...TWO_TIER_PEERS] as const).map((name) => [name, instanceOf(name)])),
   remark,
 };

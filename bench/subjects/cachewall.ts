@@ -20,15 +20,16 @@ export function wallOptions({ url, seeds, prefix }: Place): CachewallOptions {
   };
 }
 
-export async function openWall(place: Place): Promise<Cachewall> {
-  const wall = new Cachewall(wallOptions(place));
+export async function openWall(place: Place, options: CachewallOptions = {}): Promise<Cachewall> {
+  const wall = new Cachewall({ ...wallOptions(place), ...options });
   await wall.ready();
   return wall;
 }
 
 export const cachewall: SubjectMaker = async (setting) => {
   const { tier, load, ttl, tagged, knownIds } = setting;
-  const wall = await openWall(setting);
+  const { redisTimeout } = setting;
+  const wall = await openWall(setting, redisTimeout ? { redisTimeout, logger: { error: () => {} } } : {});
   const cache = wall.cache<Value>('products', {
     ttl,
     local: tier !== 'redis',

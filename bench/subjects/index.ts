@@ -12,6 +12,7 @@ export const REDIS_PEERS: PeerName[] = [
   'layered-loader',
   'async-cache-dedupe',
 ];
+export const TWO_TIER_PEERS: PeerName[] = ['bentocache', 'layered-loader', 'cache-manager wrap', 'cacheable'];
 export const HOUR = 3_600_000;
 
 type Choices = Pick<Setting, 'tier'> & Partial<Setting>;

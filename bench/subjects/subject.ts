@@ -11,6 +11,8 @@ export interface Setting extends Place {
   tagged?: boolean;
   /** The ids that exist, for a cache that can use them. */
   knownIds?: string[];
+  /** For a run in which Redis is meant to fail. */
+  redisTimeout?: number;
 }
 
 /** A cache under test, set up the way that makes it fastest. */
