@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Coherence } from '../coherence/coherence.js';
 import { now, pause } from '../common/clock.js';
 import { ignore } from '../common/deferred.js';
@@ -14,6 +15,9 @@ import type { FilterStore, Layout } from './store.js';
 const CHECK_EVERY_MS = 2000;
 const LOCK_POLL_MS = 100;
 const LONGEST_BACKOFF_MS = 60_000;
+
+/** A source that ran in a request's context could see one tenant's rows alone, and the others would be rejected. */
+const outsideAnyRequest = AsyncLocalStorage.snapshot();
 
 export interface FilterStats {
   built: boolean;
@@ -100,7 +104,7 @@ export class FilterKeeper {
   }
 
   #enqueue(work: () => Promise<void>): Promise<void> {
-    const done = this.#queue.then(work);
+    const done = outsideAnyRequest(() => this.#queue.then(work));
     this.#queue = done.catch(ignore);
     return done;
   }

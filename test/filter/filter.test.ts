@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Bits } from '../../src/filter/bits.js';
 import { geometryFor, hashId } from '../../src/filter/geometry.js';
@@ -115,6 +116,18 @@ describe.each(setUps)('a bloom filter ($backend, mirrored: $mirrored)', ({ backe
     expect(cache.stats().filter!.capacity).toBeGreaterThanOrEqual(20_000);
     expect(await rejectedAmong(cache, [...rows, 'added before'])).toEqual([]);
     expect((await rejectedAmong(cache, range(20_000, 25_000))).length).toBeGreaterThan(4990);
+  });
+
+  it('reads its source outside the request that declares or rebuilds it, so one tenant hides no other', async () => {
+    const tenantOfRequest = new AsyncLocalStorage<number>();
+    // As a repository does that narrows its queries to the request's tenant.
+    const source = function* () {
+      yield* [1, 2].filter((id) => id === (tenantOfRequest.getStore() ?? id));
+    };
+    const { cache } = await tenantOfRequest.run(1, () => open({ capacity: 100, source }));
+    expect(await rejectedAmong(cache, [1, 2, 3])).toEqual([3]);
+    await tenantOfRequest.run(2, () => cache.rebuildFilter());
+    expect(await rejectedAmong(cache, [1, 2, 3])).toEqual([3]);
   });
 
   it('rebuilds by itself', async () => {
