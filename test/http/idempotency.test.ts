@@ -133,12 +133,25 @@ describe.each(ADAPTERS)('Idempotency-Key in %s', (adapter) => {
   test('outcomes below 500 are kept, except those of authentication or that ask for a retry', async () => {
     const app = await serve({}, (req, res) => void res.status(req.body.status));
     const kept = [];
-    for (const status of [200, 204, 303, 400, 401, 403, 404, 407, 408, 409, 422, 425, 429, 500, 503]) {
+    for (const status of [200, 204, 303, 400, 401, 403, 404, 407, 409, 422, 425, 429, 500, 503]) {
       await app.post(`k${status}`, { status }).expect(status);
       const { headers } = await app.post(`k${status}`, { status }).expect(status);
       if (headers['idempotent-replayed']) kept.push(status);
     }
     expect(kept).toEqual([200, 204, 303, 400, 404, 409, 422]);
+  });
+
+  test.each([
+    ['a 408 from a timeout interceptor', 408, undefined],
+    ['a 503 from connect-timeout', 503, true],
+  ])('%s keeps the key, since the work goes on', async (_, status, timedout) => {
+    const app = await serve({}, (req) => {
+      (req.raw ?? req).timedout = timedout;
+      throw new Refused(status);
+    });
+    await app.post('k').expect(status);
+    await app.post('k').expect(problem(409, 'RESULT_NOT_KEPT'));
+    expect(app.handler).toHaveBeenCalledTimes(1);
   });
 
   test('a crash frees the key before the client hears of it, and a thrown 4xx is replayed', async () => {

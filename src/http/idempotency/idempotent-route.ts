@@ -13,7 +13,7 @@ import { isProblem, type ProblemCode, refuse } from './problems.js';
 
 export const SAFE_METHODS: ReadonlySet<string | undefined> = new Set(['GET', 'HEAD', 'OPTIONS']);
 /** They come from authentication or ask for a retry, so they say nothing about the work. */
-const FREES_THE_KEY = new Set([401, 403, 407, 408, 425, 429]);
+const FREES_THE_KEY = new Set([401, 403, 407, 425, 429]);
 const SHARED_RECORDS = 'http';
 /** Marks a request that holds its key, or a second dedupOnce on its way would take it for its own repeat. */
 const HOLDS_KEY = Symbol.for('cachewall.holds-idempotency-key');
@@ -23,6 +23,8 @@ interface Outcome {
   readonly format: 1;
   readonly reply?: { readonly status: number; readonly own: OwnHeaders; readonly body: Buffer };
 }
+
+const NOT_REPLAYABLE: Outcome = { format: 1 };
 
 /** The rules of the Idempotency-Key header, for one route. */
 export class IdempotentRoute<Req> {
@@ -65,7 +67,7 @@ export class IdempotentRoute<Req> {
       first = {};
       Reflect.set(exchange.incoming, HOLDS_KEY, true);
       first.draft = await runHandler(exchange, this.#plan);
-      return outcomeOf(first.draft, before);
+      return isCutShort(exchange, first.draft) ? NOT_REPLAYABLE : outcomeOf(first.draft, before);
     };
     try {
       const outcome = await this.#ledger.run([scope, key], work, { fingerprint, wait: false });
@@ -98,10 +100,16 @@ export class IdempotentRoute<Req> {
   }
 }
 
+/** A timeout answers in the handler's place but does not stop it. connect-timeout marks the request that it answers. */
+function isCutShort({ incoming }: Exchange, draft: Draft | undefined): boolean {
+  if (!draft) return false;
+  return draft.status === 408 || (draft.status >= 500 && Reflect.get(incoming, 'timedout') === true);
+}
+
 /** Throws to free the key. */
 function outcomeOf(draft: Draft | undefined, before: ReplyHeaders): Outcome {
   if (draft && (draft.status >= 500 || FREES_THE_KEY.has(draft.status))) throw new Error(`Answered ${draft.status}`);
-  if (!draft?.body) return { format: 1 };
+  if (!draft?.body) return NOT_REPLAYABLE;
   return { format: 1, reply: { status: draft.status, own: ownHeaders(before, draft.headers), body: draft.body } };
 }
 
