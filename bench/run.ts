@@ -6,7 +6,7 @@ import { chart } from './harness/chart.js';
 import { publishChart, publishSection } from './harness/publish.js';
 import { race } from './harness/race.js';
 import type { Scenario } from './harness/scenario.js';
-import { markdown, type Row, standingRow, verdictRow } from './harness/tables.js';
+import { markdown, type Row, outcomeOf, verdictRow } from './harness/tables.js';
 import { type Verdict, verdictsOf } from './harness/verdicts.js';
 import { scenarios } from './scenarios/index.js';
 import { behaviourRows } from './suites/behaviour.js';
@@ -36,9 +36,12 @@ async function raceAll(list: Scenario[], isCharted: boolean): Promise<Row[][]> {
   const details: Row[][] = [];
   for (const scenario of list.filter(({ name }) => only?.test(name) ?? true)) {
     const standings = await race(scenario, rounds);
-    console.error(`\n${scenario.name}\n${markdown(standings.map(standingRow))}`);
+    console.error(
+      `\n${scenario.name}\n${markdown(standings.map((standing) => ({ Contender: standing.contender, ...outcomeOf(standing) })))}`,
+    );
     verdicts.push(...verdictsOf(scenario, standings));
-    if (scenario.remark) details.push(standings.map(standingRow));
+    if (scenario.remark)
+      details.push(standings.map((standing) => ({ [scenario.name]: standing.contender, ...outcomeOf(standing) })));
   }
   if (publish && isCharted) publishChart(chart(verdicts));
   return [verdicts.map(verdictRow), ...details];

@@ -65,7 +65,11 @@ export class Cachewall {
       : embeddedBackend(services, settings.localBytes);
     this.#caches = new Caches(this.#backend, classes, settings);
     this.#collections = new Collections(this.#backend, this.#caches, classes, settings);
-    this.#deduplication = new Deduplication(services, classes, this.#backend.dedupStorage);
+    this.#deduplication = new Deduplication(
+      { ...services, transactions: this.#caches.transactions },
+      classes,
+      this.#backend.dedupStorage,
+    );
   }
 
   /** Optional. Resolves once connected with filters built, or once Redis has been found unreachable. */

@@ -18,7 +18,7 @@ export interface Standing {
 
 type Round = Pick<Standing, 'perSecond' | 'nodeUs' | 'redisUs'>;
 
-const WARM_UP_ROUNDS = 3;
+const WARM_UP_ROUNDS = 6;
 const WORKER = new URL('contender.worker.ts', import.meta.url);
 
 /** Runs the contenders in turns against one fresh Redis, starting each round with a different one. */

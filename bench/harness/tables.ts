@@ -12,10 +12,9 @@ const rate = ({ perSecond, spread }: Standing): string => `${figure(perSecond)} 
 const cpu = ({ nodeUs, redisUs }: Standing): string =>
   figure(nodeUs) + (redisUs > nodeUs / 50 ? ` + ${figure(redisUs)}` : '');
 
-export function standingRow(standing: Standing): Row {
-  const { contender, remark } = standing;
+export function outcomeOf(standing: Standing): Row {
+  const { remark } = standing;
   return {
-    Contender: contender,
     'Calls/s': rate(standing),
     'CPU µs': cpu(standing),
     ...(remark && { Outcome: remark }),

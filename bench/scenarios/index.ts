@@ -2,10 +2,10 @@ import type { Scenario } from '../harness/scenario.js';
 import { listPage } from './collections.js';
 import { otherFrameworks, targetFrameworks } from './frameworks.js';
 import { otherReads, targetReads } from './reads.js';
-import { wholeService } from './service.js';
+import { wholeServices } from './service.js';
 import { claims, otherWrites } from './writes.js';
 
 export const scenarios: Record<'targets' | 'others', Scenario[]> = {
-  targets: [...targetReads, ...targetFrameworks, claims, listPage, wholeService],
+  targets: [...targetReads, ...targetFrameworks, claims, listPage, ...wholeServices],
   others: [...otherReads, ...otherFrameworks, ...otherWrites],
 };

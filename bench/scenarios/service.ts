@@ -5,13 +5,16 @@ import type { Contender, Scenario } from '../harness/scenario.js';
 import { keysUpTo, openSubject, type SubjectName, TWO_TIER_PEERS } from '../subjects/index.js';
 import { product, type Value } from '../values.js';
 
-const PRODUCTS = 10_000;
 const CALLERS = 32;
 const TTL_MS = 5000;
 const POOL = 4;
-const QUERY_MS = 5;
 const WRITE_SHARE = 0.02;
 const UNKNOWN_SHARE = 0.1;
+
+interface Shop {
+  products: number;
+  queryMs: number;
+}
 
 type Row = Value & { version: number };
 /** When a read began or a write was confirmed, on the clock that all processes of a machine share. */
@@ -25,11 +28,11 @@ interface History {
 
 const machineTime = (): number => Number(process.hrtime.bigint() / 1000n);
 /** Zipf with exponent 1, by the inverse of its continuous form. */
-const popularId = (): number => Math.floor((PRODUCTS + 1) ** Math.random()) - 1;
+const popularId = (products: number): number => Math.floor((products + 1) ** Math.random()) - 1;
 
 /** The origin keeps a version for each row in Redis, behind a small pool and a delay. Reads and writes share the pool. */
 const instanceOf =
-  (name: SubjectName): Contender =>
+  (name: SubjectName, { products, queryMs }: Shop): Contender =>
   async (place) => {
     const [database, pool, table, template] = [
       new Redis(place.url),
@@ -39,26 +42,26 @@ const instanceOf =
     ];
     const history: History = { requests: 0, loads: 0, reads: [], writes: [] };
     const query = <T>(run: () => Promise<T>): Promise<T> =>
-      pool(async () => (await Promise.all([run(), sleep(QUERY_MS)]))[0]);
+      pool(async () => (await Promise.all([run(), sleep(queryMs)]))[0]);
     const load = async (key: string): Promise<Row | null> => {
       history.loads++;
       const version = Number(await query(() => database.hget(table, key)));
-      return Number(key) < PRODUCTS ? { ...template, id: Number(key), version } : null;
+      return Number(key) < products ? { ...template, id: Number(key), version } : null;
     };
     const cache = await openSubject(name, {
       ...place,
       tier: 'both',
       ttl: TTL_MS,
       callers: CALLERS,
-      knownIds: keysUpTo(PRODUCTS),
+      knownIds: keysUpTo(products),
       load,
     });
 
     async function serveRequest(): Promise<boolean> {
       await nextTurn();
       history.requests++;
-      const [draw, id] = [Math.random(), popularId()];
-      if (draw < UNKNOWN_SHARE) return !(await cache.read(String(PRODUCTS + Math.floor(Math.random() * 1e9))));
+      const [draw, id] = [Math.random(), popularId(products)];
+      if (draw < UNKNOWN_SHARE) return !(await cache.read(String(products + Math.floor(Math.random() * 1e9))));
       if (draw < UNKNOWN_SHARE + WRITE_SHARE) {
         const version = await query(() => database.hincrby(table, String(id), 1));
         await cache.evict!(String(id));
@@ -86,14 +89,21 @@ function remark(histories: History[]): string {
   return `${Math.round((1000 * sum('loads')) / sum('requests'))} loads per 1,000 requests; ${stale.length} stale reads`;
 }
 
-export const wholeService: Scenario = {
-  name: 'Whole service, 4 processes',
+const wholeService = (shop: Shop): Scenario => ({
+  name: `Whole service: ${shop.products.toLocaleString('en')} products, ${shop.queryMs} ms queries`,
   processes: 4,
   callers: CALLERS,
   // Entries expire while the others have their turns, so each round starts cold and must last well past the ttl.
-  roundMs: 12_000,
+  roundMs: 10_000,
   rounds: 3,
   targets: [{ atLeast: 2 }],
-  contenders: Object.fromEntries((['cachewall', ...TWO_TIER_PEERS] as const).map((name) => [name, instanceOf(name)])),
+  contenders: Object.fromEntries(
+    (['cachewall', ...TWO_TIER_PEERS] as const).map((name) => [name, instanceOf(name, shop)]),
+  ),
   remark,
-};
+});
+
+export const wholeServices: Scenario[] = [
+  wholeService({ products: 10_000, queryMs: 5 }),
+  wholeService({ products: 1000, queryMs: 20 }),
+];

@@ -40,7 +40,7 @@ export function redisBackend(services: WallServices, settings: RedisSettings): B
   const link = connect(settings.redis);
   link.on('down', () => events.emit('breaker', { state: 'open' }));
   link.on('recovered', () => events.emit('breaker', { state: 'closed' }));
-  const locks = new FleetLock(settings.lockNodes?.map(connect) ?? [link]);
+  const locks = new FleetLock(link, settings.lockNodes?.map(connect));
   const channel = new Channel(link, hubKey(link.prefix), events);
   const entries = new RedisEntries(link);
   const eraser = new Eraser(link, entries);

@@ -26,9 +26,10 @@ export class Fetcher {
     const work = this.#parts.tasks.extend();
     const slots: Slot[] = [];
     const deadline = setTimeout(() => this.#timeOut(trip, slots), this.#parts.space.settings.timeout);
-    // Another instance has often done the refresh already.
-    let pending = trip.isRefresh ? await this.#lookAgain(trip, trip.flights) : trip.flights;
+    let pending = trip.flights;
     try {
+      // Another instance has often done the refresh already.
+      if (trip.isRefresh) pending = await this.#lookAgain(trip, pending);
       while (pending.length > 0) {
         const busy = await this.#takeTurns(trip, pending, slots);
         pending = busy.length > 0 ? await this.#lookAgain(trip, busy) : busy;

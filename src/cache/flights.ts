@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import type { EvictionHistory } from '../coherence/history.js';
+import { ChurnMap } from '../common/churn-map.js';
 import { now } from '../common/clock.js';
 import type { Entry } from './entry.js';
 import { Flight, type Outcome } from './flight.js';
@@ -12,8 +13,8 @@ const MOST_SOLO_KEYS = 4096;
 
 /** Single flight for one cache. An eviction cuts a running load loose, so that later calls start their own. */
 export class Flights {
-  readonly #joinable = new Map<string, Flight>();
-  readonly #loading = new Set<Flight>();
+  readonly #joinable = new ChurnMap<string, Flight>();
+  readonly #loading = new ChurnMap<Flight, Flight>();
   /** Keys whose last result could not be shared: their calls do not queue behind each other. */
   readonly #soloUntil = new LRUCache<string, number>({ maxSize: MOST_SOLO_KEYS, sizeCalculation: () => 1 });
   readonly #space: CacheSpace;
@@ -22,7 +23,7 @@ export class Flights {
   constructor(space: CacheSpace, history: EvictionHistory) {
     this.#space = space;
     this.#history = history;
-    const checkAll = (): void => this.#loading.forEach((flight) => this.#cutLooseIfOutdated(flight));
+    const checkAll = (): void => this.#loading.values().forEach((flight) => this.#cutLooseIfOutdated(flight));
     history.listen(
       {
         onKeyEvicted: (id) => this.#cutLooseIfOutdated(this.#joinable.get(id)),
@@ -46,7 +47,7 @@ export class Flights {
 
   beginLoad(flight: Flight, turn: Turn): void {
     flight.load = { turn, checkedAt: this.#history.tick, groups: flight.place.groups };
-    this.#loading.add(flight);
+    this.#loading.set(flight, flight);
   }
 
   land(flight: Flight, outcome: Outcome): void {

@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache';
+import { detached } from '../codec/text.js';
 import type { EvictionHistory } from '../coherence/history.js';
 import type { Entry } from './entry.js';
 
@@ -69,9 +70,4 @@ export class LocalTier {
     const resident = this.#byId.get(id);
     if (resident) this.#memory.residents.delete(resident);
   }
-}
-
-/** V8 keeps a substring of 13 or more characters as a view, which would pin the whole request that an id came from. */
-function detached(id: string): string {
-  return id.length < 13 ? id : (JSON.parse(JSON.stringify(id)) as string);
 }

@@ -3,7 +3,7 @@ import { type ClassOption, classOptionSchema } from '../codec/class-registry.js'
 import { MOST_VALUE_BYTES } from '../codec/entry.js';
 import { CachewallError } from '../common/errors.js';
 import type { Key, KeyPart } from '../common/keys.js';
-import { callback, duration, type Duration, MAX_TIMER_MS, parseOptions, wholeNumber } from '../common/options.js';
+import { duration, type Duration, MAX_TIMER_MS, orCallback, parseOptions, wholeNumber } from '../common/options.js';
 import { type FilterOptions, filterSchema, type FilterSettings } from '../filter/options.js';
 
 export type Tags = readonly KeyPart[];
@@ -72,11 +72,8 @@ export const tagsSchema: v.GenericSchema<Tags, Tags> = v.custom<Tags>(
   `must be a list of at most ${MOST_TAGS} strings or numbers`,
 );
 
-const orFunction = (schema: v.GenericSchema): v.GenericSchema =>
-  v.lazy((given) => (typeof given === 'function' ? callback() : schema));
-
 export const cacheDefaultsEntries: v.ObjectEntries = {
-  ttl: v.optional(orFunction(duration()), '1m'),
+  ttl: v.optional(orCallback(duration()), '1m'),
   softTtl: v.optional(v.lazy((given) => (given === false ? v.literal(false) : duration()))),
   jitter: v.optional(
     v.custom((share) => typeof share === 'number' && share >= 0 && share < 1, 'must be at least 0 and less than 1'),
@@ -85,7 +82,7 @@ export const cacheDefaultsEntries: v.ObjectEntries = {
   staleIfError: v.optional(duration(0), 0),
   nullTtl: v.optional(duration(0)),
   version: v.optional(v.union([v.string(), v.number()])),
-  tags: v.optional(orFunction(tagsSchema), []),
+  tags: v.optional(orCallback(tagsSchema), []),
   timeout: v.optional(duration(1, MAX_TIMER_MS), '30s'),
   maxLoads: v.optional(wholeNumber(1), 128),
   maxQueued: v.optional(wholeNumber(0), 4096),

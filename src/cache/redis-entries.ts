@@ -2,7 +2,7 @@ import { tokenMaker } from '../common/tokens.js';
 import { Batcher } from '../redis/batcher.js';
 import type { RedisLink } from '../redis/link.js';
 import { type RedisArgument, type Script, script } from '../redis/script.js';
-import { fenceKey, waitingKey } from './entry-keys.js';
+import { fenceKey, lockKey, waitingKey } from './entry-keys.js';
 
 /** Starts the token of a `set` in progress, under which no load may write. */
 const SEIZED = '!';
@@ -10,19 +10,20 @@ const WAITING_MS = 3000;
 const KEYS_PER_COMMAND = 128;
 const BYTES_PER_COMMAND = 512 * 1024;
 
-// KEYS: fences. ARGV: a token and a life for each. Gives each fence's token.
-const JOIN = script(`
-local tokens = {}
-for i, fence in ipairs(KEYS) do
-  local token, life = ARGV[2 * i - 1], ARGV[2 * i]
+// KEYS: an entry, and its fence or waiting flag, for each. ARGV: a token, or nothing for a flag, and a life for each.
+// Gives 1 or 0 for whether the entry exists, followed by the fence's token.
+const ENTER = script(`
+local replies = {}
+for i = 1, #KEYS, 2 do
+  local fence, token, life = KEYS[i + 1], ARGV[i], ARGV[i + 1]
   if not redis.call('SET', fence, token, 'NX', 'PX', life) then
     local held, left = redis.call('MGET', fence)[1], redis.call('PTTL', fence)
     if held and left >= 0 then token = held else redis.call('SET', fence, token, 'PX', life) end
     if string.sub(token, 1, 1) ~= '${SEIZED}' and left < tonumber(life) then redis.call('PEXPIRE', fence, life) end
   end
-  tokens[i] = token
+  replies[#replies + 1] = (redis.call('EXISTS', KEYS[i]) == 1 and '1' or '0') .. token
 end
-return tokens`);
+return replies`);
 
 // KEYS: an entry and its fence for each. ARGV: a token, or nothing, and a life for each.
 const ERASE = script(`
@@ -32,25 +33,26 @@ for i = 1, #KEYS, 2 do
 end
 return {}`);
 
-// KEYS: an entry, its fence and its waiting flag for each. ARGV: the token, the one to leave, a life and the bytes.
+// KEYS: an entry, its fence, its waiting flag and its lock for each.
+// ARGV: the token, the one to leave, a life, the bytes, and the lock's value if this is to free it.
 const COMMIT = script(`
 local outcomes = {}
-for n = 1, #KEYS / 3 do
-  local fence, left, life = KEYS[3 * n - 1], ARGV[4 * n - 2], ARGV[4 * n - 1]
-  local state = redis.call('MGET', fence, KEYS[3 * n])
+for n = 1, #KEYS / 4 do
+  local entry, fence, flag, lock = unpack(KEYS, 4 * n - 3, 4 * n)
+  local token, left, life, bytes, lockValue = unpack(ARGV, 5 * n - 4, 5 * n)
+  local state = redis.call('MGET', fence, flag, lock)
   outcomes[n] = 0
-  if state[1] == ARGV[4 * n - 3] then
-    redis.call('SET', KEYS[3 * n - 2], ARGV[4 * n], 'PX', life)
-    if left == '' then redis.call('UNLINK', fence)
-    elseif left ~= state[1] or redis.call('PTTL', fence) < tonumber(life) then redis.call('SET', fence, left, 'PX', life) end
+  if state[1] == token then
+    redis.call('SET', entry, bytes, 'PX', life)
+    if left ~= '' and (left ~= token or redis.call('PTTL', fence) < tonumber(life)) then redis.call('SET', fence, left, 'PX', life) end
+    if state[3] ~= lockValue then
+      if left == '' then redis.call('UNLINK', fence) end
+    elseif left == '' then redis.call('UNLINK', fence, lock)
+    else redis.call('UNLINK', lock) end
     outcomes[n] = state[2] and 2 or 1
   end
 end
 return outcomes`);
-
-const FLAG = script(`
-for _, flag in ipairs(KEYS) do redis.call('SET', flag, '1', 'PX', ${WAITING_MS}) end
-return {}`);
 
 /** By COMMIT's reply. `awaited`: stored, and someone waits to be woken. */
 const WRITTEN = ['refused', 'stored', 'awaited'] as const;
@@ -71,6 +73,20 @@ export interface Fence {
   readonly isShared: boolean;
 }
 
+export interface Entrant {
+  readonly key: string;
+  /** Where its entry is: `key`, or the key of a version. */
+  readonly target: string;
+  /** It lost the lock, and asks to be woken instead of joining the fence. */
+  readonly waits: boolean;
+}
+
+export interface Entered {
+  readonly hasEntry: boolean;
+  /** Undefined while a `set` has it. */
+  readonly fence: Fence | undefined;
+}
+
 export interface Write {
   readonly key: string;
   /** Where the bytes go: `key`, or the key of a version. */
@@ -78,31 +94,39 @@ export interface Write {
   readonly fence: Fence;
   readonly bytes: Buffer;
   readonly life: number;
+  /** Frees the lock with this value in the same step, if the write lands. */
+  readonly unlocks: string | undefined;
 }
 
 /** The commands that change entries in Redis, batched across all of a wall's caches. */
 export class RedisEntries {
   readonly #link: RedisLink;
   readonly #newToken = tokenMaker();
-  readonly #joins: Batcher<Step, string>;
+  readonly #entrances: Batcher<Step, string>;
   readonly #erasures: Batcher<Step, void>;
   readonly #commits: Batcher<Step, number>;
-  readonly #flags: Batcher<Step, void>;
 
   constructor(link: RedisLink) {
     this.#link = link;
-    this.#joins = this.#batcherOf(JOIN);
+    this.#entrances = this.#batcherOf(ENTER);
     this.#erasures = this.#batcherOf(ERASE);
     this.#commits = this.#batcherOf(COMMIT);
-    this.#flags = this.#batcherOf(FLAG);
   }
 
-  /** The fences for loads that are about to begin. Undefined where a `set` has it. */
-  async join(keys: readonly string[], life: number): Promise<(Fence | undefined)[]> {
-    const steps = keys.map((key) => ({ keys: [fenceKey(key)], args: [this.#newToken(), life] }));
-    return (await this.#joins.addAll(steps)).map((held, at) =>
-      held.startsWith(SEIZED) ? undefined : { held, lasting: held, isShared: held !== steps[at]!.args[0] },
+  /** What comes after trying the lock. `life` is how long a load's fence must last. */
+  async enter(entrants: readonly Entrant[], life: number): Promise<Entered[]> {
+    const steps = entrants.map(({ key, target, waits }) =>
+      waits
+        ? { keys: [target, waitingKey(key)], args: ['', WAITING_MS] }
+        : { keys: [target, fenceKey(key)], args: [this.#newToken(), life] },
     );
+    return (await this.#entrances.addAll(steps)).map((reply, at) => {
+      const held = reply.slice(1);
+      const fence = held.startsWith(SEIZED)
+        ? undefined
+        : { held, lasting: held, isShared: held !== steps[at]!.args[0] };
+      return { hasEntry: reply.startsWith('1'), fence };
+    });
   }
 
   /** Evicts, and takes the fence for a `set`. Should this arrive late, it is only an eviction. */
@@ -119,16 +143,12 @@ export class RedisEntries {
   }
 
   async commit(writes: readonly Write[]): Promise<Written[]> {
-    const steps = writes.map(({ key, target, fence, bytes, life }) => ({
-      keys: [target, fenceKey(key), waitingKey(key)],
-      args: [fence.held, target !== key || fence.isShared ? fence.lasting : '', life, bytes],
+    const steps = writes.map(({ key, target, fence, bytes, life, unlocks }) => ({
+      keys: [target, fenceKey(key), waitingKey(key), lockKey(target)],
+      args: [fence.held, target !== key || fence.isShared ? fence.lasting : '', life, bytes, unlocks ?? ''],
       bytes: bytes.length,
     }));
     return (await this.#commits.addAll(steps)).map((outcome) => WRITTEN[outcome]!);
-  }
-
-  flagWaiting(keys: readonly string[]): Promise<unknown> {
-    return this.#flags.addAll(keys.map((key) => ({ keys: [waitingKey(key)], args: [] })));
   }
 
   #batcherOf<Reply>(lua: Script): Batcher<Step, Reply> {

@@ -2,6 +2,7 @@ import { decodeEntry, decompress, type StoredEntry } from '../codec/entry.js';
 import { type Snapshot, UnknownClassError } from '../codec/value-codec.js';
 import type { Coherence } from '../coherence/coherence.js';
 import type { Markers } from '../coherence/markers.js';
+import { ChurnMap } from '../common/churn-map.js';
 import { hasCode } from '../common/errors.js';
 import { Batcher, repliesOf, type Seat } from '../redis/batcher.js';
 import type { RedisLink } from '../redis/link.js';
@@ -9,7 +10,8 @@ import { Entry } from './entry.js';
 import { type EntryKeys, fenceKey } from './entry-keys.js';
 import type { CacheSpace } from './space.js';
 
-const KEYS_PER_READ = 128;
+// Few enough that Redis works on one batch while this process decodes another.
+const KEYS_PER_READ = 32;
 const BYTES_PER_READ = 1024 * 1024;
 
 export interface ReaderParts {
@@ -24,7 +26,7 @@ export class RedisReader {
   readonly #keys: EntryKeys;
   readonly #parts: ReaderParts;
   readonly #reads: Batcher<string, Entry | undefined>;
-  readonly #underWay = new Map<string, Seat<Entry | undefined>>();
+  readonly #underWay = new ChurnMap<string, Seat<Entry | undefined>>();
   #underWayAtTick = 0;
   /** A running average, so that a batch of large values stays small. It starts cautious. */
   #typicalBytes = 32 * 1024;
@@ -34,7 +36,8 @@ export class RedisReader {
     this.#keys = keys;
     this.#parts = parts;
     this.#reads = new Batcher({
-      send: (ids) => this.#fetch(ids).finally(() => ids.forEach((id) => this.#underWay.delete(id))),
+      send: (ids) => this.#fetch(ids),
+      eager: true,
       maxWeight: BYTES_PER_READ,
       weightOf: () => Math.max(this.#typicalBytes, BYTES_PER_READ / KEYS_PER_READ),
       groupOf: parts.link.isCluster ? (id) => parts.link.slotOf(keys.keyOf(id)) : undefined,
@@ -61,27 +64,35 @@ export class RedisReader {
   }
 
   async #fetch(ids: string[]): Promise<(Entry | undefined)[]> {
-    const { link, coherence } = this.#parts;
-    if (!coherence.inTouch) return [];
-    const { tick } = coherence.history;
-    const keys = ids.map((id) => this.#keys.keyOf(id));
-    const names = this.#keys.isVersioned
-      ? [...keys.map((key) => this.#keys.targetOf(key)), ...keys.map(fenceKey)]
-      : keys;
-    const replies = await link
-      .call((client) => client.mgetBuffer(names))
-      .catch((error: unknown) => (link.isDown || this.#space.report('a read failed', error), []));
+    const { tick } = this.#parts.coherence.history;
+    let replies: (Buffer | null)[] = [];
+    try {
+      replies = await this.#mget(ids);
+    } catch (error) {
+      if (!this.#parts.link.isDown) this.#space.report('a read failed', error);
+    }
 
     let isWaiting = false;
-    const entries = keys.map((_, at) => {
+    const entries = ids.map((id, at) => {
+      this.#underWay.delete(id);
       const bytes = replies[at];
       if (!bytes) return undefined;
       this.#typicalBytes += (bytes.length - this.#typicalBytes) / 8;
-      const entry = this.#open(bytes, replies[keys.length + at], tick);
+      const entry = this.#open(bytes, replies[ids.length + at], tick);
       isWaiting ||= entry instanceof Promise;
       return entry;
     });
     return isWaiting ? Promise.all(entries) : (entries as (Entry | undefined)[]);
+  }
+
+  #mget(ids: string[]): Promise<(Buffer | null)[]> {
+    const { link, coherence } = this.#parts;
+    if (!coherence.inTouch) return Promise.resolve([]);
+    const keys = ids.map((id) => this.#keys.keyOf(id));
+    const names = this.#keys.isVersioned
+      ? [...keys.map((key) => this.#keys.targetOf(key)), ...keys.map(fenceKey)]
+      : keys;
+    return link.call((client) => client.mgetBuffer(names));
   }
 
   #open(bytes: Buffer, fence: Buffer | null | undefined, tick: number): Entry | undefined | Promise<Entry | undefined> {

@@ -13,7 +13,7 @@ import type { Wakeups } from './wakeups.js';
 
 /** A fence outlives its load's deadline by this much, to cover the write. */
 const FENCE_SPARE_MS = 5000;
-const CLAIMS_PER_BATCH = 128;
+const CLAIMS_PER_BATCH = 32;
 
 export interface RedisStoreParts extends WriterParts {
   readonly locks: Locks;
@@ -82,25 +82,27 @@ export class RedisStore implements SharedStore {
       return keys.map((key) => ({ entry: undefined, turn: this.#turn(key, undefined, 'unreachable') }));
     }
     const locks = await this.#tryLocks(requests, keys);
-    const wakes = keys.map((key, at) => (locks[at] === 'taken' ? wakeups.wait(this.#keys.targetOf(key)) : undefined));
-    const unreachable = (error: unknown): 'unreachable' => this.#unreachable(error);
-    const [fences, , found] = await Promise.all([
-      entries
-        .join(
-          keys.filter((_, at) => !wakes[at]),
-          this.#space.settings.timeout + FENCE_SPARE_MS,
-        )
-        .catch(unreachable),
-      entries.flagWaiting(keys.filter((_, at) => wakes[at] !== undefined)).catch(unreachable),
-      // The last holder may have stored the value between the miss and the lock.
-      this.#reader.readAfresh(requests.map(({ id }) => id)),
-    ]);
-    let joined = 0;
+    const entrants = keys.map((key, at) => ({ key, target: this.#keys.targetOf(key), waits: locks[at] === 'taken' }));
+    const wakes = entrants.map(({ target, waits }) => (waits ? wakeups.wait(target) : undefined));
+    const entered = await entries
+      .enter(entrants, this.#space.settings.timeout + FENCE_SPARE_MS)
+      .catch((error: unknown) => void this.#unreachable(error));
+
+    // The last holder may have stored the value between the miss and the lock.
+    const stored = requests.filter((_, at) => entered?.[at]!.hasEntry).map(({ id }) => id);
+    const found = stored.length > 0 ? await this.#reader.readAfresh(stored) : [];
+    let next = 0;
     return keys.map((key, at) => {
-      const [entry, wake, lock] = [found[at], wakes[at], locks[at]];
+      const [entry, wake, lock] = [entered?.[at]!.hasEntry ? found[next++] : undefined, wakes[at], locks[at]];
       if (wake) return { entry, wake };
-      const fence = fences === 'unreachable' ? fences : fences[joined++];
-      return { entry, turn: this.#turn(key, typeof lock === 'object' ? lock : undefined, fence) };
+      return {
+        entry,
+        turn: this.#turn(
+          key,
+          typeof lock === 'object' ? lock : undefined,
+          entered ? entered[at]!.fence : 'unreachable',
+        ),
+      };
     });
   }
 
@@ -117,7 +119,9 @@ export class RedisStore implements SharedStore {
     let mayHaveWaiters = true;
     const onWritten = (outcome: WriteOutcome): Commit => {
       mayHaveWaiters = outcome !== 'stored';
-      return outcome === 'stored' || outcome === 'awaited' ? 'stored' : 'refused';
+      if (outcome === 'refused' || outcome === 'outdated') return 'refused';
+      lock?.shortcut?.onFreed();
+      return 'stored';
     };
     return {
       commit: (entry) => {
@@ -126,7 +130,7 @@ export class RedisStore implements SharedStore {
         if (fence === 'unreachable' || !coherence.inTouch) return Promise.resolve('unreachable');
         if (!fence) return Promise.resolve('refused');
         return this.#writer
-          .write(key, fence, entry, payload)
+          .write(key, fence, entry, payload, lock?.shortcut?.value)
           .then(onWritten, (error: unknown) => this.#unreachable(error));
       },
       end: (ending) => {

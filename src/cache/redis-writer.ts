@@ -8,7 +8,7 @@ import type { EntryKeys } from './entry-keys.js';
 import type { Fence, RedisEntries, Write, Written } from './redis-entries.js';
 import type { ReaderParts } from './redis-reader.js';
 
-const WRITES_PER_BATCH = 128;
+const WRITES_PER_BATCH = 32;
 
 export interface WriterParts extends ReaderParts {
   readonly coherence: Fleet;
@@ -24,6 +24,7 @@ interface Draft {
   readonly entry: Entry;
   readonly payload: Buffer;
   readonly compressed: boolean;
+  readonly unlocks: string | undefined;
 }
 
 /** Stamps one cache's entries and writes them to Redis behind their fences, a tick's worth at a time. */
@@ -40,9 +41,9 @@ export class RedisWriter {
     this.#parts = parts;
   }
 
-  write(key: string, fence: Fence, entry: Entry, payload: Buffer): Promise<WriteOutcome> {
+  write(key: string, fence: Fence, entry: Entry, payload: Buffer, unlocks?: string): Promise<WriteOutcome> {
     const add = (smaller?: Buffer): Promise<WriteOutcome> =>
-      this.#drafts.add({ key, fence, entry, payload: smaller ?? payload, compressed: smaller !== undefined });
+      this.#drafts.add({ key, fence, entry, payload: smaller ?? payload, compressed: smaller !== undefined, unlocks });
     return isWorthCompressing(payload) ? compress(payload).then(add) : add();
   }
 
@@ -73,7 +74,7 @@ export class RedisWriter {
     return true;
   }
 
-  #stamp({ key, fence, entry, payload, compressed }: Draft, { epoch, seq }: Position, time: number): Write {
+  #stamp({ key, fence, entry, payload, compressed, unlocks }: Draft, { epoch, seq }: Position, time: number): Write {
     const { clockOffset } = this.#parts.coherence;
     const bytes = encodeEntry({
       kind: entry.kind,
@@ -91,6 +92,7 @@ export class RedisWriter {
       target: this.#keys.targetOf(key),
       fence,
       bytes,
+      unlocks,
       life: Math.max(1, Math.ceil(entry.keptUntil - time)),
     };
   }

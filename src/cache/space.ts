@@ -11,7 +11,7 @@ import { Entry, type Lifetime } from './entry.js';
 import { type CacheSettings, type Tags, tagsSchema } from './options.js';
 import { Absence } from './results.js';
 
-const LONGEST_DEFAULT_NULL_TTL_MS = 30_000;
+export const LONGEST_DEFAULT_NULL_TTL_MS = 30_000;
 const SOFT_SHARE = 0.75;
 const ttlSchema = duration(0);
 

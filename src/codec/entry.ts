@@ -26,17 +26,10 @@ export interface StoredEntry {
 export const MOST_VALUE_BYTES = 256 * 2 ** 20;
 
 const FORMAT = 1;
-const AT = {
-  format: 0,
-  checksum: 1,
-  flags: 5,
-  epoch: 6,
-  seq: 14,
-  softAt: 22,
-  expiresAt: 30,
-  extrasLength: 38,
-  extras: 42,
-};
+const AT = { format: 0, flags: 1, epoch: 2, seq: 10, softAt: 18, expiresAt: 26, extrasLength: 34, extras: 38 };
+const CHECKSUM_BYTES = 4;
+/** The CRC-32 of any bytes that end in their own CRC-32. */
+const INTACT = 0x2144df1c;
 const COMPRESSED = 0x80;
 const COMPRESS_FROM_BYTES = 128 * 1024;
 const NO_EXTRAS: readonly string[] = [];
@@ -47,7 +40,8 @@ const inflate = promisify(inflateRaw);
 export function encodeEntry(entry: StoredEntry): Buffer {
   const extras = entry.fence || entry.groups.length > 0 ? JSON.stringify([entry.fence, ...entry.groups]) : '';
   const payloadAt = AT.extras + Buffer.byteLength(extras);
-  const bytes = Buffer.allocUnsafe(payloadAt + entry.payload.length);
+  const end = payloadAt + entry.payload.length;
+  const bytes = Buffer.allocUnsafe(end + CHECKSUM_BYTES);
   bytes[AT.format] = FORMAT;
   bytes[AT.flags] = ENTRY_KINDS.indexOf(entry.kind) | (entry.compressed ? COMPRESSED : 0);
   bytes.writeDoubleLE(entry.epoch, AT.epoch);
@@ -57,16 +51,13 @@ export function encodeEntry(entry: StoredEntry): Buffer {
   bytes.writeUInt32LE(payloadAt - AT.extras, AT.extrasLength);
   if (extras) bytes.write(extras, AT.extras);
   bytes.set(entry.payload, payloadAt);
-  bytes.writeUInt32LE(crc32(bytes.subarray(AT.flags)), AT.checksum);
+  bytes.writeUInt32LE(crc32(bytes.subarray(0, end)), end);
   return bytes;
 }
 
 /** Throws `CORRUPT_ENTRY` for anything that `encodeEntry` did not write. */
 export function decodeEntry(bytes: Buffer): StoredEntry {
-  const isIntact =
-    bytes.length >= AT.extras &&
-    bytes[AT.format] === FORMAT &&
-    bytes.readUInt32LE(AT.checksum) === crc32(bytes.subarray(AT.flags));
+  const isIntact = bytes.length >= AT.extras + CHECKSUM_BYTES && bytes[AT.format] === FORMAT && crc32(bytes) === INTACT;
   const kind = isIntact && ENTRY_KINDS[bytes[AT.flags]! & ~COMPRESSED];
   if (!kind) throw new CachewallError('CORRUPT_ENTRY', 'it is damaged, or in an unknown format');
   const payloadAt = AT.extras + bytes.readUInt32LE(AT.extrasLength);
@@ -81,7 +72,7 @@ export function decodeEntry(bytes: Buffer): StoredEntry {
     fence: extras?.[0] ?? '',
     groups: extras?.slice(1) ?? NO_EXTRAS,
     compressed: bytes[AT.flags]! >= COMPRESSED,
-    payload: bytes.subarray(payloadAt),
+    payload: bytes.subarray(payloadAt, -CHECKSUM_BYTES),
   };
 }
 

@@ -4,6 +4,7 @@ import type { Caches, CachesSettings } from '../cache/caches.js';
 import type { CacheOptions } from '../cache/options.js';
 import type { ClassRegistry } from '../codec/class-registry.js';
 import { ValueCodec } from '../codec/value-codec.js';
+import { LONGEST_DEFAULT_NULL_TTL_MS } from '../cache/space.js';
 import { CachewallError, quote } from '../common/errors.js';
 import { redisSegment } from '../common/keys.js';
 import { nameSchema, parseOptions } from '../common/options.js';
@@ -20,7 +21,6 @@ import { Depot } from './redis/depot.js';
 import { Shelf } from './shelf.js';
 import type { Collection } from './types.js';
 
-const LONGEST_DEFAULT_NULL_TTL_MS = 30_000;
 const LONGEST_PLAIN_NAME = 180;
 const MANIFEST_BYTES = 2 ** 20;
 

@@ -32,6 +32,11 @@ export function callback<F>(): v.GenericSchema<F, F> {
   return v.custom<F>((given) => typeof given === 'function', 'must be a function');
 }
 
+/** What the schema takes, or a function. A union would hide which of the two was meant from the message. */
+export function orCallback<S extends v.GenericSchema, F = unknown>(schema: S): v.LazySchema<S | v.GenericSchema<F, F>> {
+  return v.lazy((given) => (typeof given === 'function' ? callback<F>() : schema));
+}
+
 /** The name of a cache, ledger or collection. */
 export const nameSchema: v.GenericSchema<string, string> = v.custom<string>(
   (given) => typeof given === 'string' && given.length > 0 && given.length <= 200,

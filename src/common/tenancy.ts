@@ -7,7 +7,7 @@ export type TenantSource = () => KeyPart | null | undefined;
 /** Knows the tenant of the running call. */
 export class Tenancy {
   readonly #source: TenantSource | undefined;
-  readonly #chosen = new AsyncLocalStorage<string>();
+  #chosen: AsyncLocalStorage<string> | undefined;
 
   constructor(source: TenantSource | undefined) {
     this.#source = source;
@@ -15,7 +15,7 @@ export class Tenancy {
 
   /** Undefined only on a wall without tenants: with them, a call that has none must not fall into a shared space. */
   current(): string | undefined {
-    return this.#chosen.getStore() ?? (this.#source && checked(this.#source()));
+    return this.#chosen?.getStore() ?? (this.#source && checked(this.#source()));
   }
 
   /** The key's id within the current tenant. */
@@ -24,7 +24,7 @@ export class Tenancy {
   }
 
   run<T>(tenant: KeyPart, work: () => T): T {
-    return this.#chosen.run(checked(tenant), work);
+    return (this.#chosen ??= new AsyncLocalStorage()).run(checked(tenant), work);
   }
 }
 

@@ -3,11 +3,10 @@ import type { ClassRegistry } from '../codec/class-registry.js';
 import { ValueCodec } from '../codec/value-codec.js';
 import { CachewallError, quote } from '../common/errors.js';
 import { nameSchema, parseOptions } from '../common/options.js';
-import type { WallServices } from '../common/wall-services.js';
 import type { RedisLink } from '../redis/link.js';
 import { ClaimLedger } from './claim-ledger.js';
 import { EmbeddedStorage } from './embedded/embedded-storage.js';
-import { Ledger } from './ledger.js';
+import { Ledger, type LedgerServices } from './ledger.js';
 import { type DedupPolicy, dedupSchema, type OncePolicy, onceSchema } from './options.js';
 import { RedisStorage } from './redis/redis-storage.js';
 import { ResultCodec } from './result-codec.js';
@@ -25,13 +24,13 @@ interface Declaration {
 
 /** A wall's ledgers, by name. */
 export class Deduplication {
-  readonly #services: WallServices;
+  readonly #services: LedgerServices;
   readonly #classes: ClassRegistry;
   readonly #storage: Storage;
   readonly #declared = new Map<string, Declaration>();
 
   constructor(
-    services: WallServices,
+    services: LedgerServices,
     classes: ClassRegistry,
     storage: { link: RedisLink } | { embeddedBytes: number },
   ) {
@@ -53,8 +52,11 @@ export class Deduplication {
     );
   }
 
-  once<T = unknown>(name: string, options: OnceOptions = {}, records = name): Once<T> {
-    const policy = parseOptions(onceSchema, options, labelOf('once', name));
+  /** Without options, the ledger as it was first declared. */
+  once<T = unknown>(name: string, options?: OnceOptions, records = name): Once<T> {
+    const declared = this.#declared.get(name)?.api;
+    if (options === undefined && declared instanceof RunLedger) return declared as Once<T>;
+    const policy = parseOptions(onceSchema, options ?? {}, labelOf('once', name));
     return this.#declare('once', name, policy, (ledger) => {
       const values = new ValueCodec(this.#classes, { classes: policy.classes, immutable: false });
       const results = new ResultCodec(ledger, values, policy.maxResultBytes);

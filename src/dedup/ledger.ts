@@ -4,18 +4,22 @@ import type { WallServices } from '../common/wall-services.js';
 import type { DedupPolicy } from './options.js';
 import type { DedupStats } from './types.js';
 
-type LedgerPolicy = Pick<DedupPolicy, 'tenant' | 'onUnavailable'>;
+type LedgerPolicy = Pick<DedupPolicy, 'tenant' | 'onUnavailable' | 'outlivesRollback'>;
+
+export interface LedgerServices extends WallServices {
+  readonly transactions: { readonly isInside: boolean };
+}
 
 /** What `Dedup` and `Once` have in common: ids, counts, and the answer to an outage. */
 export class Ledger {
   readonly name: string;
   /** How messages name it, as in `once "orders"`. */
   readonly label: string;
-  readonly services: WallServices;
+  readonly services: LedgerServices;
   readonly stats: DedupStats = { firsts: 0, duplicates: 0, released: 0, unavailable: 0 };
   readonly #policy: LedgerPolicy;
 
-  constructor(kind: 'dedup' | 'once', name: string, policy: LedgerPolicy, services: WallServices) {
+  constructor(kind: 'dedup' | 'once', name: string, policy: LedgerPolicy, services: LedgerServices) {
     this.name = name;
     this.label = `${kind} ${quote(name)}`;
     this.services = services;
@@ -25,6 +29,11 @@ export class Ledger {
   idOf(key: Key): string {
     // A blank header or field would make all the requests that lack one repeats of each other.
     if (key === '') throw new CachewallError('INVALID_KEY', `${this.label}: a key must not be empty`);
+    if (this.services.transactions.isInside && !this.#policy.outlivesRollback) {
+      const fault = 'was called inside a transaction, whose rollback would undo the work but leave it recorded as done';
+      const fix = 'Call it around the transaction, or set outlivesRollback if the work is not part of it';
+      throw new CachewallError('INVALID_ARGUMENT', `${this.label} ${fault}. ${fix}`);
+    }
     return this.#policy.tenant ? this.services.tenancy.idOf(key) : keyId(key);
   }
 

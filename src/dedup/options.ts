@@ -8,6 +8,7 @@ const MIB = 2 ** 20;
 const ledgerEntries = {
   tenant: v.optional(v.boolean(), true),
   onUnavailable: v.optional(v.picklist(['refuse', 'run']), 'refuse'),
+  outlivesRollback: v.optional(v.boolean(), false),
   allowEviction: v.optional(v.boolean(), false),
 };
 

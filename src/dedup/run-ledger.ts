@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { digest } from '../codec/digest.js';
+import { ChurnMap } from '../common/churn-map.js';
 import { now } from '../common/clock.js';
 import { Deferred } from '../common/deferred.js';
 import { CachewallError, type ErrorCode } from '../common/errors.js';
@@ -27,7 +28,7 @@ export class RunLedger<T> implements Once<T> {
   readonly #policy: OncePolicy;
   readonly #store: RunStore;
   readonly #results: ResultCodec;
-  readonly #running = new Map<string, LocalRun>();
+  readonly #running = new ChurnMap<string, LocalRun>();
 
   constructor(ledger: Ledger, policy: OncePolicy, store: RunStore, results: ResultCodec) {
     this.name = ledger.name;

@@ -13,6 +13,8 @@ interface LedgerOptions {
   onUnavailable?: 'refuse' | 'run';
   /** Accept a Redis that may evict keys, and so forget early. */
   allowEviction?: boolean;
+  /** Allows calls inside `wall.transaction`, for work that a rollback does not undo. Their records stand regardless. */
+  outlivesRollback?: boolean;
 }
 
 export interface DedupOptions extends LedgerOptions {

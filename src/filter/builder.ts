@@ -1,17 +1,15 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Coherence } from '../coherence/coherence.js';
 import { now } from '../common/clock.js';
 import { CachewallError } from '../common/errors.js';
-import { keyId, type Key } from '../common/keys.js';
 import type { Tasks } from '../common/tasks.js';
 import { randomId } from '../common/tokens.js';
 import { Bits } from './bits.js';
-import { type Geometry, geometryFor, hashId, sameShape } from './geometry.js';
+import { type Geometry, geometryFor, sameShape } from './geometry.js';
 import type { FilterSettings } from './options.js';
 import { GRACE_MS, type RecentAdds } from './recent-adds.js';
+import { readSource } from './source.js';
 import { type BaseLayer, type FilterStore, type Layer, layersOf, type Layout } from './store.js';
 
-const IDS_PER_TURN = 8192;
 const HEADROOM = 1.5;
 
 export interface BuilderParts {
@@ -53,7 +51,7 @@ export class FilterBuilder {
     // Adds must have a layer to go to before the source is read, or one that the source missed would be lost.
     const opened = await this.#openAddedLayer(found, geometry);
     const bits = new Bits(geometry);
-    const base: BaseLayer = { ...layer, epoch, ids: await this.#readSource(bits) };
+    const base: BaseLayer = { ...layer, epoch, ids: await readSource(settings, bits, this.#parts.tasks) };
     for (const hash of recent.withinGrace()) bits.add(hash);
 
     // An added layer took its last id when the next one started.
@@ -81,31 +79,6 @@ export class FilterBuilder {
     if (await this.#parts.store.swapLayout(expected, next)) return;
     await this.#parts.store.discard(written);
     throw new CachewallError('UNAVAILABLE', 'the stored filter was lost or replaced during the build');
-  }
-
-  async #readSource(bits: Bits): Promise<number> {
-    const ids = await this.#parts.settings.source();
-    // A string is iterable too, by its characters.
-    if (typeof ids !== 'object' || ids === null || !(Symbol.iterator in ids || Symbol.asyncIterator in ids)) {
-      throw new CachewallError('INVALID_ARGUMENT', 'its source must give an iterable or async iterable of ids');
-    }
-    let count = 0;
-    const addAndIsTurnOver = (key: Key): boolean => {
-      bits.add(hashId(keyId(key)));
-      return ++count % IDS_PER_TURN === 0;
-    };
-    if (Symbol.asyncIterator in ids) {
-      for await (const key of ids) if (addAndIsTurnOver(key)) await this.#letOthersRun();
-    } else {
-      for (const key of ids) if (addAndIsTurnOver(key)) await this.#letOthersRun();
-    }
-    this.#parts.tasks.assertOpen();
-    return count;
-  }
-
-  async #letOthersRun(): Promise<void> {
-    await nextTurn();
-    this.#parts.tasks.assertOpen();
   }
 
   #newLayer(geometry: Geometry): Layer {

@@ -1,6 +1,6 @@
 import * as v from 'valibot';
 import type { Key } from '../common/keys.js';
-import { callback, duration, type Duration, wholeNumber } from '../common/options.js';
+import { callback, duration, type Duration, MAX_TIMER_MS, wholeNumber } from '../common/options.js';
 
 type Ids = Iterable<Key> | AsyncIterable<Key>;
 
@@ -13,9 +13,14 @@ export interface FilterOptions {
   errorRate?: number;
   /** Default `'1h'`. */
   rebuildEvery?: Duration;
+  /** A build fails if `source` gives no id for this long. Default `'1m'`. */
+  timeout?: Duration;
 }
 
-export type FilterSettings = Required<Omit<FilterOptions, 'rebuildEvery'>> & { rebuildEvery: number };
+export type FilterSettings = Required<Omit<FilterOptions, 'rebuildEvery' | 'timeout'>> & {
+  rebuildEvery: number;
+  timeout: number;
+};
 
 export const filterSchema: v.GenericSchema<FilterOptions, FilterSettings> = v.strictObject({
   source: callback<FilterOptions['source']>(),
@@ -25,4 +30,5 @@ export const filterSchema: v.GenericSchema<FilterOptions, FilterSettings> = v.st
     0.001,
   ),
   rebuildEvery: v.optional(duration(100), '1h'),
+  timeout: v.optional(duration(1, MAX_TIMER_MS), '1m'),
 });

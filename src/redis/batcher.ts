@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers';
+import { ChurnMap } from '../common/churn-map.js';
 import { Deferred } from '../common/deferred.js';
 
 export interface BatcherOptions<Request, Reply> {
@@ -10,6 +11,8 @@ export interface BatcherOptions<Request, Reply> {
   weightOf?(request: Request): number;
   /** Requests share a batch only within a group, such as a Cluster slot. */
   groupOf?(request: Request): number | string;
+  /** While requests come one at a time, each is sent at once, without waiting for the turn to end. */
+  eager?: boolean;
 }
 
 /** Where a request's reply will be: `(await replies)[index]`. */
@@ -20,14 +23,22 @@ export interface Seat<Reply> {
 
 class Batch<Request, Reply> extends Deferred<Reply[]> {
   readonly requests: Request[] = [];
+  readonly group: number | string;
   weight = 0;
+
+  constructor(group: number | string) {
+    super();
+    this.group = group;
+  }
 }
 
 /** Gathers the requests of one turn of the event loop into as few commands as it can. */
 export class Batcher<Request, Reply> {
   readonly #options: BatcherOptions<Request, Reply>;
-  readonly #open = new Map<number | string, Batch<Request, Reply>>();
+  readonly #open = new ChurnMap<number | string, Batch<Request, Reply>>();
   #scheduled = false;
+  /** The last batch had one request, and has been answered. */
+  #isQuiet = false;
 
   constructor(options: BatcherOptions<Request, Reply>) {
     this.#options = options;
@@ -46,11 +57,11 @@ export class Batcher<Request, Reply> {
   seat(request: Request): Seat<Reply> {
     const group = this.#options.groupOf?.(request) ?? 0;
     let batch = this.#open.get(group);
-    if (!batch) this.#open.set(group, (batch = new Batch()));
+    if (!batch) this.#open.set(group, (batch = new Batch(group)));
     const seat = { replies: batch.promise, index: batch.requests.push(request) - 1 };
     batch.weight += this.#options.weightOf?.(request) ?? 1;
-    if (batch.weight >= this.#options.maxWeight) {
-      this.#send(batch, group);
+    if (this.#isQuiet || batch.weight >= this.#options.maxWeight) {
+      this.#send(batch);
     } else if (!this.#scheduled) {
       this.#scheduled = true;
       // Later than nextTick, so that requests from different sockets share a batch too.
@@ -61,12 +72,16 @@ export class Batcher<Request, Reply> {
 
   readonly #flush = (): void => {
     this.#scheduled = false;
-    for (const [group, batch] of this.#open) this.#send(batch, group);
+    for (const batch of this.#open.values()) this.#send(batch);
   };
 
-  #send(batch: Batch<Request, Reply>, group: number | string): void {
-    this.#open.delete(group);
-    this.#options.send(batch.requests).then(batch.resolve, batch.reject);
+  #send(batch: Batch<Request, Reply>): void {
+    this.#open.delete(batch.group);
+    this.#isQuiet = false;
+    this.#options.send(batch.requests).then((replies) => {
+      this.#isQuiet = this.#options.eager === true && batch.requests.length === 1;
+      batch.resolve(replies);
+    }, batch.reject);
   }
 }
 

@@ -5,7 +5,8 @@ import { Deferred } from '../common/deferred.js';
 import { CachewallError, messageOf } from '../common/errors.js';
 import { type Client, isCluster, keyPrefixOf, openClient, type RedisTarget, serverOptionsOf } from './client.js';
 import { Corker } from './corker.js';
-import { startDeadline, within } from './deadline.js';
+import { within } from './deadline.js';
+import { Deadlines } from './deadlines.js';
 import { masterAt, mastersOf, type ServerRun, slotOwners } from './masters.js';
 import { CONNECT_WAIT_MS, Prober } from './prober.js';
 import { evaluate, type RedisArgument, type Script } from './script.js';
@@ -46,6 +47,7 @@ export class RedisLink extends EventEmitter<LinkEvents> {
   servers: readonly ServerRun[] = [];
   readonly #prober: Prober;
   readonly #corker: Corker;
+  readonly #deadlines: Deadlines;
   readonly #firstAnswer = new Deferred<void>();
   #state: 'connecting' | 'up' | 'down' | 'closed' = 'connecting';
   #failure = new CachewallError('UNAVAILABLE', 'Redis is not connected yet');
@@ -55,6 +57,7 @@ export class RedisLink extends EventEmitter<LinkEvents> {
     this.prefix = `${keyPrefixOf(target)}${prefix}:`;
     this.timeout = timeout;
     this.client = openClient(target);
+    this.#deadlines = new Deadlines(timeout);
     this.#corker = new Corker(this.client);
     this.#prober = new Prober(this.client, timeout, {
       onAnswer: (servers) => this.#recover(servers),
@@ -103,7 +106,7 @@ export class RedisLink extends EventEmitter<LinkEvents> {
   call<T>(send: (client: Client) => Promise<T>): Promise<T> {
     if (this.isDown) return Promise.reject(this.#failure);
     return new Promise<T>((resolve, reject) => {
-      const cancel = startDeadline(this.timeout, () => reject(this.#trip(`no answer within ${this.timeout} ms`)));
+      const deadline = this.#deadlines.start(() => reject(this.#trip(`no answer within ${this.timeout} ms`)));
       this.#corker.beforeCommand();
       const sent =
         this.#state === 'up'
@@ -111,11 +114,11 @@ export class RedisLink extends EventEmitter<LinkEvents> {
           : this.#firstAnswer.promise.then(() => (this.isDown ? Promise.reject(this.#failure) : send(this.client)));
       sent.then(
         (reply) => {
-          cancel();
+          this.#deadlines.cancel(deadline);
           resolve(reply);
         },
         (error: unknown) => {
-          cancel();
+          this.#deadlines.cancel(deadline);
           reject(isRefusal(error) ? this.explain(error, 'Redis refused a command') : this.#trip(error));
         },
       );

@@ -1,4 +1,5 @@
 import Redlock, { ExecutionError, Lock, ResourceLockedError } from 'redlock';
+import { ChurnMap } from '../common/churn-map.js';
 import { ignore } from '../common/deferred.js';
 import { Batcher } from './batcher.js';
 import type { RedisLink } from './link.js';
@@ -7,6 +8,8 @@ import { type RedisArgument, script, type Script } from './script.js';
 export interface HeldLock {
   /** Never rejects: a lock that cannot be released runs out. */
   release(): Promise<void>;
+  /** If the lock is on the main Redis alone, a script there may free it by its value, and spare `release` its round trip. */
+  readonly shortcut?: { readonly value: string; onFreed(): void };
 }
 
 /** `unavailable`: too few lock servers answered to tell. */
@@ -27,23 +30,32 @@ interface Hold extends HeldLock {
 const LEASE_MS = 2000;
 const RENEW_EVERY_MS = 500;
 const KEYS_PER_COMMAND = 128;
+const RELEASED = Promise.resolve();
 
-// Every real lock runs out. Anything else under a lock's name would make each load of its key time out.
-const DROP_ENDLESS_LOCKS = `
+// In place of Redlock's own, which takes two commands for each key. After a failure Redlock releases what was taken.
+// Every real lock runs out: anything else under a lock's name would make each load of its key time out.
+const ACQUIRE = script(`
 for _, key in ipairs(KEYS) do
-  if redis.call('PTTL', key) == -1 then redis.call('UNLINK', key) end
-end`;
+  if not redis.call('SET', key, ARGV[1], 'NX', 'PX', ARGV[2]) then
+    if redis.call('PTTL', key) ~= -1 then return 0 end
+    redis.call('SET', key, ARGV[1], 'PX', ARGV[2])
+  end
+end
+return #KEYS`);
 
 /** Redlock locks that stay held until released. Keys locked in one tick share a round trip, yet are released singly. */
 export class FleetLock implements Locks {
   readonly #redlock: Redlock;
-  readonly #holds = new Map<string, Hold>();
+  readonly #isOnMain: boolean;
+  readonly #holds = new ChurnMap<string, Hold>();
   readonly #renewal = setInterval(() => this.#renewAll(), RENEW_EVERY_MS).unref();
   readonly #acquisitions: Batcher<string, LockAttempt>;
   readonly #extensions = batchByValue((holds) => this.#extend(holds));
   readonly #releases = batchByValue((holds) => this.#release(holds));
 
-  constructor(nodes: readonly RedisLink[]) {
+  constructor(main: RedisLink, lockNodes: readonly RedisLink[] | undefined) {
+    const nodes = lockNodes ?? [main];
+    this.#isOnMain = lockNodes === undefined;
     const scripts = new Map<string, Script>();
     const clients = nodes.map((node) => ({
       evalsha: (sha: string, keyCount: number, args: RedisArgument[]): Promise<unknown> =>
@@ -52,7 +64,7 @@ export class FleetLock implements Locks {
     // Redlock's own retries would eat the lease.
     this.#redlock = new Redlock(clients as never, { retryCount: 0 });
     const { acquireScript, extendScript, releaseScript } = this.#redlock.scripts;
-    scripts.set(acquireScript.hash, script(DROP_ENDLESS_LOCKS + acquireScript.value));
+    scripts.set(acquireScript.hash, ACQUIRE);
     for (const { hash, value } of [extendScript, releaseScript]) scripts.set(hash, script(value));
     const slotted = nodes.find((node) => node.isCluster);
     this.#acquisitions = new Batcher({
@@ -84,7 +96,12 @@ export class FleetLock implements Locks {
   }
 
   #hold(key: string, value: string): Hold {
-    const hold: Hold = { key, value, release: () => (hold.releasing ??= this.#releases.add(hold)) };
+    const onFreed = (): void => {
+      hold.releasing ??= RELEASED;
+      this.#forget(hold);
+    };
+    const release = (): Promise<void> => (hold.releasing ??= this.#releases.add(hold));
+    const hold: Hold = { key, value, release, shortcut: this.#isOnMain ? { value, onFreed } : undefined };
     this.#holds.set(key, hold);
     return hold;
   }
@@ -104,7 +121,11 @@ export class FleetLock implements Locks {
 
   async #release(holds: Hold[]): Promise<void> {
     await this.#redlock.release(this.#lockOf(holds)).catch(ignore);
-    for (const hold of holds) if (this.#holds.get(hold.key) === hold) this.#holds.delete(hold.key);
+    for (const hold of holds) this.#forget(hold);
+  }
+
+  #forget(hold: Hold): void {
+    if (this.#holds.get(hold.key) === hold) this.#holds.delete(hold.key);
   }
 
   // Redis checks ownership by the value, so Redlock's wall-clock expiry is not needed.

@@ -120,7 +120,7 @@ describe('instances that share a Redis', () => {
 
   it('reads the stored entry format', () => {
     const bytes = Buffer.from(
-      '0197db9b87000080d048db8f19430000000000001c4000803cc8e82c7a420000e6cbe82c7a42110000005b22746f6b656e222c22743a726564225d7061796c6f6164',
+      '01000080d048db8f19430000000000001c4000803cc8e82c7a420000e6cbe82c7a42110000005b22746f6b656e222c22743a726564225d7061796c6f6164b0e939f0',
       'hex',
     );
     expect(decodeEntry(bytes)).toEqual({

@@ -22,7 +22,7 @@ export function createInstance({ redis, prefix = 'p', timeout = 10_000, embedded
   services.events.on('error', (error) => errors.push(error));
   const link = redis ? new RedisLink(redis, { prefix, timeout }) : undefined;
   const storage = link ? { link } : { embeddedBytes: embeddedBytes ?? 2 ** 26 };
-  const ledgers = new Deduplication(services, new ClassRegistry(), storage);
+  const ledgers = new Deduplication({ ...services, transactions: { isInside: false } }, new ClassRegistry(), storage);
   return {
     ...services,
     errors,

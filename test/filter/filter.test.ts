@@ -147,9 +147,10 @@ describe.each(setUps)('a bloom filter ($backend, mirrored: $mirrored)', ({ backe
       'connection lost',
     ],
     ['yields rows, not ids', () => [{ id: 1 }], 'A key must be'],
+    ['never settles', () => new Promise(() => {}), 'no id for 500 ms'],
     ['gives text', () => '123', 'iterable'],
   ])('reports a source that %s, and rejects nothing', async (_, source, text) => {
-    const { cache } = await open({ capacity: 100, source });
+    const { cache } = await open({ capacity: 100, source, timeout: 500 });
     await eventually(() =>
       expect(walls.errors[0]).toMatchObject({ code: 'FILTER_BUILD_FAILED', message: expect.stringContaining(text) }),
     );

@@ -3,7 +3,7 @@ import { cacheDefaultsEntries, type CacheOptions, type Tags, tagsSchema } from '
 import type { Cache } from '../../cache/types.js';
 import { digest } from '../../codec/digest.js';
 import type { Key } from '../../common/keys.js';
-import { callback, duration, type Duration, nameSchema, parseOptions } from '../../common/options.js';
+import { callback, duration, type Duration, nameSchema, orCallback, parseOptions } from '../../common/options.js';
 import { bodyLimitSchema, ROOM_FOR_HEADERS } from '../body-limit.js';
 import { type Scope, scopeSchema } from '../scope.js';
 import { StoredReply } from './stored-reply.js';
@@ -67,7 +67,7 @@ const schema = v.strictObject({
   ...Object.fromEntries(inherited),
   scope: scopeSchema,
   ttl: v.optional(duration()),
-  tags: v.optional(v.lazy((given) => (typeof given === 'function' ? callback() : tagsSchema))),
+  tags: v.optional(orCallback(tagsSchema)),
   name: v.optional(nameSchema),
   filter: v.optional(
     v.strictObject({

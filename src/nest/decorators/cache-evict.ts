@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import { type Tags, tagsSchema } from '../../cache/options.js';
 import { type Key, keyId } from '../../common/keys.js';
-import { callback, nameSchema, parseOptions } from '../../common/options.js';
+import { callback, nameSchema, orCallback, parseOptions } from '../../common/options.js';
 import { type AsyncMethod, declaring, type Decorator, type Handler, type Method } from '../binding/declaration.js';
 import type { Site } from '../binding/site.js';
 import { complete } from '../results.js';
@@ -29,7 +29,7 @@ const schema = v.pipe(
     cache: v.optional(nameSchema),
     key: v.optional(callback<OfCall<Key>>()),
     resultKey: v.optional(callback<OfCall<Key>>()),
-    tags: v.optional(v.lazy((given) => (typeof given === 'function' ? callback<OfCall<Tags>>() : tagsSchema))),
+    tags: v.optional(orCallback<typeof tagsSchema, OfCall<Tags>>(tagsSchema)),
     all: v.optional(v.boolean()),
     tenant: v.optional(v.boolean()),
   }),
