@@ -2,6 +2,8 @@ export default {
   roots: ['<rootDir>/test'],
   testMatch: ['**/*.test.ts'],
   testTimeout: 60_000,
+  // Most suites wait on Redis, so every core can take one.
+  maxWorkers: '100%',
   globalSetup: '<rootDir>/scripts/jest-setup.mjs',
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true }] },
