@@ -24,9 +24,13 @@ describe.each([
     ['lazy client', (keyPrefix) => new Redis(redis.url, { keyPrefix, lazyConnect: true })],
     [
       'Cluster',
-      (keyPrefix) => new Cluster(cluster.seeds, { keyPrefix, ...eager, scaleReads: 'all', redisOptions: odd }),
+      (keyPrefix) => new Cluster(cluster.seeds, { keyPrefix, ...eager, scaleReads: 'all', redisOptions: replies }),
     ],
-    ['lazy Cluster', (keyPrefix) => new Cluster(cluster.seeds, { lazyConnect: true, redisOptions: { keyPrefix } })],
+    // Under stringNumbers ioredis 5 misreads slot ranges, which its own auto-pipelining cannot survive.
+    [
+      'lazy Cluster',
+      (keyPrefix) => new Cluster(cluster.seeds, { lazyConnect: true, redisOptions: { keyPrefix, ...odd } }),
+    ],
   ])('%s works under its keyPrefix, and is never reconfigured, used or closed', async (name, make) => {
     const keyPrefix = `${uniquePrefix()}:`;
     const client = make(keyPrefix);
