@@ -42,11 +42,11 @@ describe('stored records of version 1', () => {
     expect(await track.claimMany(slots(0, 9, 1023, 1, 1022))).toEqual([false, false, false, true, true]);
   });
 
-  it('are written in the packed layout, with an expiry one window ahead on the clock of Redis', async () => {
+  it('are written in the packed layout, with an expiry 17/16 of a window ahead on the clock of Redis', async () => {
     const before = await redisTime(server.admin);
     await start({ redis: server.url }).dedup('track', { window: '1h' }).claimMany(slots(0, 9));
     const record = (await server.admin.hgetBuffer(`${HEADER}:0000000`, PAGE_0))!;
-    const claimedAt = record.readUIntBE(0, 5) * 10 - 3_600_000;
+    const claimedAt = record.readUIntBE(0, 5) * 10 - (3_600_000 * 17) / 16;
     expect(claimedAt).toBeGreaterThanOrEqual(Math.floor(before));
     expect(claimedAt).toBeLessThanOrEqual((await redisTime(server.admin)) + 10);
     expect([...record.subarray(5)]).toEqual([1, 2]);

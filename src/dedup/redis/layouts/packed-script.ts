@@ -5,7 +5,7 @@ import { timelyScript } from '../timely-scripts.js';
 // hashing), so an id is one look-up away at any volume.
 const TABLE = `
 local FULL, SPARSE = 44, 8
-local base, keep = header .. ':', math.ceil(window * 1.25)
+local base, keep = header .. ':', math.ceil(life + 10 + window / 4)
 local buckets, salt = string.match(call('GET', header) or '', '(%d+):(%d+)')
 -- The salt keeps anyone from choosing ids that all fall into one bucket.
 buckets, salt = tonumber(buckets) or 1, tonumber(salt) or time[2] * 256 + now % 256 + 1
@@ -82,24 +82,28 @@ end`;
 export const PACKED = timelyScript(`
 local call, byte, sub, char, tohex = redis.call, string.byte, string.sub, string.char, bit.tohex
 local header, window, operations = KEYS[1], tonumber(ARGV[2]), ARGV[3]
-local expiry = struct.pack('>I5', math.ceil((now + window) / 10))
+-- The slack lets an id's next events keep its expiry, and so spares them a look at the bucket's.
+local life = window * 17 / 16
+local expiry = struct.pack('>I5', math.ceil((now + life) / 10))
 local firstSlot = expiry .. '\\1'
-local function expiryOf(record) return struct.unpack('>I5', record) * 10 end
+local unpackStruct, band, bxor, lshift = struct.unpack, bit.band, bit.bxor, bit.lshift
+local function expiryOf(record) return unpackStruct('>I5', record) * 10 end
 ${TABLE}
 
--- Gives whether the slot changed, and whether that added a record.
+-- Gives whether the slot changed, whether the record's expiry moved, and whether the record is new.
 local function flip(key, field, slot, claiming)
   local record = call('HGET', key, field)
   local ends = record and expiryOf(record) or 0
   local value = ends >= now and record or expiry
-  local at, mask = 6 + (slot - slot % 8) / 8, bit.lshift(1, slot % 8)
+  local at, mask = 6 + (slot - slot % 8) / 8, lshift(1, slot % 8)
   local bits = byte(value, at) or 0
-  if (bit.band(bits, mask) == 0) ~= claiming then return false end
+  if (band(bits, mask) == 0) ~= claiming then return false end
   if #value < at - 1 then value = value .. string.rep('\\0', at - 1 - #value) end
   -- An expiry never comes closer, even if the window has been shortened.
-  local stamp = claiming and ends < now + window and expiry or sub(value, 1, 5)
-  call('HSET', key, field, stamp .. sub(value, 6, at - 1) .. char(bit.bxor(bits, mask)) .. sub(value, at + 1))
-  return true, not record
+  local stamped = claiming and ends < now + window
+  local head = stamped and expiry .. sub(value, 6, at - 1) or sub(value, 1, at - 1)
+  call('HSET', key, field, head .. char(bxor(bits, mask)) .. (#value > at and sub(value, at + 1) or ''))
+  return true, stamped, not record
 end
 
 local answers = {}
@@ -107,12 +111,12 @@ for i = 1, #operations / ${DIGEST_BYTES + 1} do
   local last = i * ${DIGEST_BYTES + 1}
   local field = sub(operations, last - ${DIGEST_BYTES}, last - 1)
   local sample, _, code = byte(operations, last - 2, last)
-  local key, claiming, changed, added = keyOf(bucketOf(field)), code < ${SLOTS_PER_PAGE}, true, true
+  local key, changed, stamped, added = keyOf(bucketOf(field)), true, true, true
   -- Slot 0 is most often an id's first event, which one command can record.
   if code ~= 0 or call('HSETNX', key, field, firstSlot) == 0 then
-    changed, added = flip(key, field, code % ${SLOTS_PER_PAGE}, claiming)
+    changed, stamped, added = flip(key, field, code % ${SLOTS_PER_PAGE}, code < ${SLOTS_PER_PAGE})
   end
-  if changed and claiming and call('PTTL', key) < window then renew(key) end
+  if stamped and call('PTTL', key) < life + 10 then renew(key) end
   -- A sample of the additions is enough to keep pace with growth.
   if added and (sample + salt + now) % 4 == 0 and call('HLEN', key) > FULL then split() end
   answers[i] = changed and '1' or '0'
