@@ -6,6 +6,8 @@ import { fenceKey, lockKey, waitingKey } from './entry-keys.js';
 
 /** Starts the token of a `set` in progress, under which no load may write. */
 const SEIZED = '!';
+/** Long enough for the second step of a `set` at the back of a burst. */
+const SEIZED_MS = 10_000;
 const WAITING_MS = 3000;
 const KEYS_PER_COMMAND = 128;
 const BYTES_PER_COMMAND = 512 * 1024;
@@ -133,7 +135,7 @@ export class RedisEntries {
   async seize(key: string): Promise<Fence> {
     const lasting = this.#newToken();
     const held = SEIZED + lasting;
-    await this.#erasures.add({ keys: [key, fenceKey(key)], args: [held, 4 * this.#link.timeout + 1000] });
+    await this.#erasures.add({ keys: [key, fenceKey(key)], args: [held, 4 * this.#link.timeout + SEIZED_MS] });
     return { held, lasting, isShared: false };
   }
 

@@ -5,10 +5,11 @@ import { Batcher } from '../redis/batcher.js';
 import type { Coherence } from './coherence.js';
 import { type Eviction, forReplay, type Position } from './eviction.js';
 import { EvictionHistory } from './history.js';
-import type { Hub } from './hub.js';
+import { type Hub, LEASE_MS } from './hub.js';
 import { Member } from './member.js';
 import { Outbox } from './outbox.js';
 
+const TRIES_AFTER_STALLS = 2;
 const EVICTIONS_PER_MESSAGE = 256;
 /** All at once, a long queue could miss the deadline of a call on every try. */
 const EVICTIONS_PER_REPLAY = 512;
@@ -108,9 +109,15 @@ export class Fleet implements Coherence {
   }
 
   async #regainLease(): Promise<void> {
-    const patience = this.#parts.patience();
-    if (patience > 0) this.member.renew();
-    if (patience === 0 || !(await this.member.awaitLease(patience))) this.member.cutOff();
+    for (let tries = 0; tries < TRIES_AFTER_STALLS; tries++) {
+      const [patience, askedAt] = [this.#parts.patience(), now()];
+      if (patience === 0) break;
+      this.member.renew();
+      if (await this.member.awaitLease(patience)) return;
+      // A wait that ended far too late says that this process stalled, not that Redis did.
+      if (now() - askedAt < patience + LEASE_MS / 2) break;
+    }
+    this.member.cutOff();
   }
 
   async #deliver(evictions: readonly Eviction[], write?: () => Promise<void>): Promise<void> {

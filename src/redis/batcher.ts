@@ -25,6 +25,8 @@ class Batch<Request, Reply> extends Deferred<Reply[]> {
   readonly requests: Request[] = [];
   readonly group: number | string;
   weight = 0;
+  /** The batch that was closed after it, while both wait to be sent. */
+  next: Batch<Request, Reply> | undefined;
 
   constructor(group: number | string) {
     super();
@@ -32,10 +34,18 @@ class Batch<Request, Reply> extends Deferred<Reply[]> {
   }
 }
 
-/** Gathers the requests of one turn of the event loop into as few commands as it can. */
+const FULL_BATCHES_UNDER_WAY = 16;
+
+/**
+ * Gathers the requests of one turn of the event loop into as few commands as it can. A burst is fed to Redis a little
+ * at a time, in order, so that lease renewals and other callers never queue behind all of it.
+ */
 export class Batcher<Request, Reply> {
   readonly #options: BatcherOptions<Request, Reply>;
   readonly #open = new ChurnMap<number | string, Batch<Request, Reply>>();
+  #firstWaiting: Batch<Request, Reply> | undefined;
+  #lastWaiting: Batch<Request, Reply> | undefined;
+  #weightUnderWay = 0;
   #scheduled = false;
   /** The last batch had one request, and has been answered. */
   #isQuiet = false;
@@ -61,7 +71,7 @@ export class Batcher<Request, Reply> {
     const seat = { replies: batch.promise, index: batch.requests.push(request) - 1 };
     batch.weight += this.#options.weightOf?.(request) ?? 1;
     if (this.#isQuiet || batch.weight >= this.#options.maxWeight) {
-      this.#send(batch);
+      this.#close(batch);
     } else if (!this.#scheduled) {
       this.#scheduled = true;
       // Later than nextTick, so that requests from different sockets share a batch too.
@@ -72,16 +82,40 @@ export class Batcher<Request, Reply> {
 
   readonly #flush = (): void => {
     this.#scheduled = false;
-    for (const batch of this.#open.values()) this.#send(batch);
+    for (const batch of this.#open.values()) this.#close(batch);
   };
 
-  #send(batch: Batch<Request, Reply>): void {
+  #close(batch: Batch<Request, Reply>): void {
     this.#open.delete(batch.group);
     this.#isQuiet = false;
-    this.#options.send(batch.requests).then((replies) => {
-      this.#isQuiet = this.#options.eager === true && batch.requests.length === 1;
-      batch.resolve(replies);
-    }, batch.reject);
+    if (this.#firstWaiting) this.#lastWaiting!.next = batch;
+    else this.#firstWaiting = batch;
+    this.#lastWaiting = batch;
+    this.#sendWaiting();
+  }
+
+  #sendWaiting(): void {
+    while (this.#firstWaiting && this.#weightUnderWay < FULL_BATCHES_UNDER_WAY * this.#options.maxWeight) {
+      const batch = this.#firstWaiting;
+      this.#firstWaiting = batch.next;
+      batch.next = undefined;
+      if (!this.#firstWaiting) this.#lastWaiting = undefined;
+      void this.#send(batch);
+    }
+  }
+
+  async #send(batch: Batch<Request, Reply>): Promise<void> {
+    // Whole numbers, so that the sum comes back to exactly zero.
+    const weight = Math.ceil(batch.weight);
+    this.#weightUnderWay += weight;
+    try {
+      batch.resolve(await this.#options.send(batch.requests));
+    } catch (error) {
+      batch.reject(error);
+    }
+    this.#weightUnderWay -= weight;
+    this.#isQuiet = this.#options.eager === true && batch.requests.length === 1 && this.#weightUnderWay === 0;
+    this.#sendWaiting();
   }
 }
 

@@ -114,11 +114,11 @@ export class RedisLink extends EventEmitter<LinkEvents> {
           : this.#firstAnswer.promise.then(() => (this.isDown ? Promise.reject(this.#failure) : send(this.client)));
       sent.then(
         (reply) => {
-          this.#deadlines.cancel(deadline);
+          this.#deadlines.answered(deadline);
           resolve(reply);
         },
         (error: unknown) => {
-          this.#deadlines.cancel(deadline);
+          this.#deadlines.answered(deadline);
           reject(isRefusal(error) ? this.explain(error, 'Redis refused a command') : this.#trip(error));
         },
       );

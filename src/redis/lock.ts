@@ -48,10 +48,11 @@ export class FleetLock implements Locks {
   readonly #redlock: Redlock;
   readonly #isOnMain: boolean;
   readonly #holds = new ChurnMap<string, Hold>();
-  readonly #renewal = setInterval(() => this.#renewAll(), RENEW_EVERY_MS).unref();
+  readonly #renewal = setInterval(() => void this.#renewAll(), RENEW_EVERY_MS).unref();
   readonly #acquisitions: Batcher<string, LockAttempt>;
   readonly #extensions = batchByValue((holds) => this.#extend(holds));
   readonly #releases = batchByValue((holds) => this.#release(holds));
+  #isRenewing = false;
 
   constructor(main: RedisLink, lockNodes: readonly RedisLink[] | undefined) {
     const nodes = lockNodes ?? [main];
@@ -106,12 +107,18 @@ export class FleetLock implements Locks {
     return hold;
   }
 
-  #renewAll(): void {
-    for (const hold of this.#holds.values()) if (!hold.releasing) void this.#extensions.add(hold);
+  // One round at a time, or those of a huge batch would pile up faster than Redis takes them.
+  async #renewAll(): Promise<void> {
+    if (this.#isRenewing) return;
+    this.#isRenewing = true;
+    await this.#extensions.addAll(this.#holds.values().filter(({ releasing }) => !releasing));
+    this.#isRenewing = false;
   }
 
   // A lost lock costs at most a second load, so its holder simply carries on.
-  async #extend(holds: Hold[]): Promise<void> {
+  async #extend(queued: Hold[]): Promise<void> {
+    const holds = queued.filter(({ releasing }) => !releasing);
+    if (holds.length === 0) return;
     try {
       await this.#redlock.extend(this.#lockOf(holds), LEASE_MS);
     } catch (error) {
