@@ -4,6 +4,7 @@ import { now } from '../common/clock.js';
 import { CachewallError } from '../common/errors.js';
 import { type Key, keyId, scopedId } from '../common/keys.js';
 import { duration, parseOptions } from '../common/options.js';
+import { randomId } from '../common/tokens.js';
 import { type FilterHost, FilterKeeper } from '../filter/keeper.js';
 import { type FilterOptions, filterSchema } from '../filter/options.js';
 import { Entry } from './entry.js';
@@ -11,10 +12,10 @@ import { type Answer, Lookup } from './lookup.js';
 import { tagsSchema } from './options.js';
 import type { CacheParts } from './parts.js';
 import { ReadPath } from './read-path.js';
-import { Absence } from './results.js';
+import { Absence, uncached } from './results.js';
 import { assertFunction, loadUncached, manySource, readOptionsSchema, singleSource } from './sources.js';
 import type { Transactions } from './transactions.js';
-import type { Source } from './trip.js';
+import type { LoadContext, Source } from './trip.js';
 import type { Cache, CacheStats, Loader, ManyLoader, ReadOptions, SetOptions } from './types.js';
 import { WritePath } from './write-path.js';
 
@@ -134,6 +135,12 @@ export class GuardedCache<T> implements Cache<T> {
     const mightExist = filter.isMirrored ? !filter.rejects(id) : (await filter.lookUp([id]))(0);
     if (!mightExist) meter.count('filterRejection');
     return mightExist;
+  }
+
+  async limited<R>(load: (context: LoadContext) => Promise<R>): Promise<R> {
+    const lookup = new Lookup(randomId(), '');
+    await this.#read([lookup], { load: async (_, context) => [uncached(await load(context))], skipsFilter: true });
+    return valueOf<R>(lookup.answer!, undefined) as R;
   }
 
   useFilter(options: FilterOptions): void {

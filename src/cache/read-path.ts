@@ -33,7 +33,7 @@ export class ReadPath {
   /** Gives each lookup its answer. Without a source nothing is loaded, and what is not cached stays unanswered. */
   async read(lookups: Lookup[], source: Source | undefined): Promise<void> {
     const { coherence, local, store, meter } = this.#parts;
-    const filter = source && this.filter;
+    const filter = source && !source.skipsFilter ? this.filter : undefined;
     const work = this.#parts.tasks.begin();
     try {
       let time = now();

@@ -16,6 +16,7 @@ export interface Source {
   load(keys: Key[], context: LoadContext): Promise<unknown[]>;
   readonly tags?: Tags;
   readonly inlineRefresh?: boolean;
+  readonly skipsFilter?: boolean;
 }
 
 /** The flights that one call started, which share its loader and its deadline. */

@@ -66,6 +66,8 @@ export interface Cache<T = unknown> {
 
   /** @internal */
   readonly hasFilter: boolean;
+  /** @internal Runs a load that belongs to no key under `maxLoads` and `timeout`, and keeps nothing of it. */
+  limited<R>(load: (context: LoadContext) => Promise<R>): Promise<R>;
   /** @internal Gives a filter to a cache that was declared without one. */
   useFilter(options: FilterOptions): void;
   /** @internal What `getOrLoad` would give without waiting or refreshing, if anything, with no promise in between. */

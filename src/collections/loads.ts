@@ -1,7 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { type Loaded, uncached } from '../cache/results.js';
 import type { LoadContext } from '../cache/trip.js';
-import type { Cache } from '../cache/types.js';
 import { now } from '../common/clock.js';
 import { CachewallError, messageOf } from '../common/errors.js';
 import type { Key } from '../common/keys.js';
@@ -69,19 +68,10 @@ export class Loads<Reader, Layout> {
 
   async #loadStandIn(key: Key, id: string, generation: string): Promise<Reader> {
     const { depot, outageTtl, settings, kind } = this.#parts;
-    const load = async (context: LoadContext): Promise<unknown> => uncached(await this.#gather(key, context));
-    const contents = (await this.#limiter().getOrLoad(randomId(), load)) as Gathered<Reader, Layout> | undefined;
+    const contents = await this.#parts.cache.limited((context) => this.#gather(key, context));
     const kept = contents ?? { reader: kind.absent, heapBytes: 0, startedAt: now(), isStorable: true };
     if (kept.isStorable) this.#shelve(id, generation, kept, depot ? outageTtl : settings.idleTtl);
     return kept.reader;
-  }
-
-  /** A cache that applies `maxLoads` and `timeout` to a load under a made-up key, which a filter would reject. */
-  #limiter(): Cache {
-    const { cache, caches, settings } = this.#parts;
-    if (!cache.hasFilter) return cache;
-    const { timeout, maxLoads, maxQueued } = settings.cache;
-    return caches.declare(`stand-in/${cache.name}`, { timeout, maxLoads, maxQueued, tenant: false });
   }
 
   async #gather(key: Key, context: LoadContext): Promise<Gathered<Reader, Layout> | undefined> {
