@@ -1,6 +1,5 @@
 import type { AddressInfo, Server } from 'node:net';
 import { afterEach, describe, expect, jest, test } from '@jest/globals';
-import { ApolloDriver } from '@nestjs/apollo';
 import { Controller, Injectable, NotFoundException } from '@nestjs/common';
 import {
   Args,
@@ -23,6 +22,9 @@ import request from 'supertest';
 import { LOOPBACK } from '../support/redis-server.js';
 import { eventually } from '../support/wait.js';
 import { useApps } from './apps.js';
+
+// Apollo requires lru-cache, which jest on Node 24 refuses while the static imports that also reach it are being linked.
+const { ApolloDriver } = await import('@nestjs/apollo');
 
 describe('beside other parts of Nest', () => {
   const apps = useApps();
