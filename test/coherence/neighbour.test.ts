@@ -18,7 +18,11 @@ async function commandsOf(redis: RedisServer, work: () => Promise<unknown>) {
   } finally {
     monitor.disconnect();
   }
-  return commands;
+  // The monitor may hear more before it has closed.
+  return commands.slice(
+    0,
+    commands.findIndex(([name]) => name === 'echo'),
+  );
 }
 
 describe('as a neighbour on a shared Redis', () => {

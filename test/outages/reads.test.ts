@@ -31,8 +31,10 @@ describe('reads while Redis is out', () => {
 
   it.each(FAULTS)(
     'all succeed within maxLoads when it is %s, and it is used again afterwards',
-    async (_, begin, end) => {
+    async (fault, begin, end) => {
       const redis = await fleet.redis();
+      // Redis 6.2 lets scripts write without the replicas, so there this fault is none.
+      const isHarmless = fault.endsWith('replicas') && /redis_version:6\./.test(await redis.admin.info('server'));
       const proxy = await fleet.proxy(redis);
       const a = await fleet.join(proxy.url, { redisTimeout: 400 });
       const limited = a.wall.cache<number>('limited', { maxLoads: 4 });
@@ -50,7 +52,7 @@ describe('reads while Redis is out', () => {
         expect(await Promise.all(ids.map((id) => limited.getOrLoad(id, load(id))))).toEqual(ids);
       }
       expect(origin.peak).toBe(4);
-      expect(fleet.errors.map(({ code }) => code)).toContain('UNAVAILABLE');
+      if (!isHarmless) expect(fleet.errors.map(({ code }) => code)).toContain('UNAVAILABLE');
 
       await end(redis, proxy);
       const b = await fleet.join(redis.url);
