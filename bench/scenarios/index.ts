@@ -6,6 +6,6 @@ import { wholeServices } from './service.js';
 import { claims, otherWrites } from './writes.js';
 
 export const scenarios: Record<'targets' | 'others', Scenario[]> = {
-  targets: [...targetReads, ...targetFrameworks, claims, listPage, ...wholeServices],
+  targets: [...targetReads, ...targetFrameworks, ...claims, listPage, ...wholeServices],
   others: [...otherReads, ...otherFrameworks, ...otherWrites],
 };

@@ -27,26 +27,36 @@ function writes(
 
 const openWall = async (...place: Parameters<Contender>) =>
   (await import('../subjects/cachewall.js')).openWall(...place);
-const eventId = (turn: number): string => `9f86d081884c7d659a2feaa0${(turn >> 2).toString(16).padStart(8, '0')}`;
-
-export const claims: Scenario = {
-  name: 'Dedup claim, 64 callers',
-  callers: 64,
-  targets: [{ atLeast: 2 }],
-  contenders: {
+/** `eventOf` gives each turn the number of an id, and a slot. */
+function claimsOf(name: string, eventOf: (turn: number) => [number, number], rest: Partial<Scenario> = {}): Scenario {
+  const idOf = (number: number): string => `9f86d081884c7d659a2feaa0${number.toString(16).padStart(8, '0')}`;
+  const contenders: Scenario['contenders'] = {
     cachewall: async (place) => {
       const ledger = (await openWall(place)).dedup('track', { window: '24h' });
-      return { call: (turn) => ledger.claim(eventId(turn), turn & 3), isRight: (isFirst) => isFirst === true };
+      const call = (turn: number): Promise<boolean> => {
+        const [id, slot] = eventOf(turn);
+        return ledger.claim(idOf(id), slot);
+      };
+      return { call, isRight: (isFirst) => isFirst === true };
     },
     'SET NX EX': async ({ url }) => {
       const redis = new Redis(url);
-      return {
-        call: (turn) => redis.set(`${eventId(turn)}:${turn & 3}`, 0, 'EX', DAY_S, 'NX'),
-        isRight: (reply) => reply === 'OK',
+      const call = (turn: number): Promise<string | null> => {
+        const [id, slot] = eventOf(turn);
+        return redis.set(`${idOf(id)}:${slot}`, 0, 'EX', DAY_S, 'NX');
       };
+      return { call, isRight: (reply) => reply === 'OK' };
     },
-  },
-};
+  };
+  return { name: `Dedup claim, 64 callers, ${name}`, callers: 64, contenders, ...rest };
+}
+
+const target = { targets: [{ atLeast: 2 }] };
+export const claims: Scenario[] = [
+  claimsOf('4 events per id, together', (turn) => [turn >> 2, turn & 3], target),
+  claimsOf('4 events per id, far apart', (turn) => [((turn >> 12) << 10) + (turn & 1023), (turn >> 10) & 3], target),
+  claimsOf('1 event per id', (turn) => [turn, 0], target),
+];
 
 const runsOnce: Scenario = {
   name: 'once.run, new keys, 64 callers',

@@ -1,24 +1,12 @@
-import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import type { DedupLayout } from '../../src/dedup/deduplication.js';
-import { type RedisServer, startRedis } from '../support/redis-server.js';
-import { type RedisCluster, startCluster } from '../support/topologies.js';
 import { eventually, uniquePrefix } from '../support/wait.js';
-import { code, range, useFleet } from './fleet.js';
+import { code, range, useFleet, useServers } from './fleet.js';
 
 const LAYOUTS: DedupLayout[] = ['packed', 'bitmap', 'intset', 'hash', 'key'];
 const { start } = useFleet();
-let server: RedisServer;
-let cluster: RedisCluster;
-
-beforeAll(async () => void ([server, cluster] = await Promise.all([startRedis(), startCluster()])), 60_000);
-afterAll(() => Promise.all([server.stop(), cluster.stop()]));
-
-const targets = {
-  Redis: () => server.url,
-  Cluster: () => cluster.client({ lazyConnect: true }),
-  embedded: () => undefined,
-};
+const { running, targets } = useServers();
 const onRedis = (['Redis', 'Cluster'] as const).flatMap((where) => LAYOUTS.map((layout) => ({ where, layout })));
 
 describe.each([...onRedis, { where: 'embedded', layout: 'packed' } as const])(
@@ -75,17 +63,17 @@ describe.each([...onRedis, { where: 'embedded', layout: 'packed' } as const])(
 describe.each(LAYOUTS)('the keys of %s', (layout) => {
   it('all expire between one window and one and a half', async () => {
     const prefix = uniquePrefix();
-    const track = start({ redis: server.url, prefix }).dedup('track', { window: '10h', layout });
+    const track = start({ redis: running.server.url, prefix }).dedup('track', { window: '10h', layout });
     await track.claimMany(range(300).map((id) => ({ id, slot: id % 3 })));
     await Promise.all([track.release('never claimed', 900), track.release(1, 1)]);
-    const keys = await server.admin.keys(`${prefix}:*`);
-    const hours = (await Promise.all(keys.map((key) => server.admin.pttl(key)))).map((ms) => ms / 3_600_000);
+    const keys = await running.server.admin.keys(`${prefix}:*`);
+    const hours = (await Promise.all(keys.map((key) => running.server.admin.pttl(key)))).map((ms) => ms / 3_600_000);
     expect(Math.min(...hours)).toBeGreaterThan(9.9);
     expect(Math.max(...hours)).toBeLessThanOrEqual(15);
   });
 
   it('outlast a change to a shorter window', async () => {
-    const options = { redis: server.url, prefix: uniquePrefix() };
+    const options = { redis: running.server.url, prefix: uniquePrefix() };
     await start(options).dedup('track', { window: '1h', layout }).claim('old');
     const short = start(options).dedup('track', { window: 100, layout });
     await short.claimMany([{ id: 'old', slot: 1 }, 'new']);
@@ -97,7 +85,7 @@ describe.each(LAYOUTS)('the keys of %s', (layout) => {
 
 describe('a change of layout', () => {
   it('is refused at start-up and on use while records are live, whatever onUnavailable says', async () => {
-    const options = { redis: server.url, prefix: uniquePrefix() };
+    const options = { redis: running.server.url, prefix: uniquePrefix() };
     await start(options).dedup('track', { window: '1h' }).claim('id');
     const next = start(options);
     const track = next.dedup('track', { window: '1h', layout: 'bitmap', onUnavailable: 'run' });
@@ -106,7 +94,7 @@ describe('a change of layout', () => {
   });
 
   it('is accepted once they have expired', async () => {
-    const options = { redis: server.url, prefix: uniquePrefix() };
+    const options = { redis: running.server.url, prefix: uniquePrefix() };
     await start(options).dedup('track', { window: 100 }).claim('id');
     const track = start(options).dedup('track', { window: '1h', layout: 'key' });
     expect(await eventually(() => track.claim('id'))).toBe(true);
@@ -114,32 +102,32 @@ describe('a change of layout', () => {
 });
 
 describe('packed', () => {
-  const bucketsOf = (prefix: string) => server.admin.keys(`${prefix}:d1:{track:0}:*`);
+  const bucketsOf = (prefix: string) => running.server.admin.keys(`${prefix}:d1:{track:0}:*`);
 
   it('grows without losing an id, in small compact buckets, for any slot', async () => {
     const prefix = uniquePrefix();
-    const track = start({ redis: server.url, prefix }).dedup('track', { window: '1h' });
+    const track = start({ redis: running.server.url, prefix }).dedup('track', { window: '1h' });
     const events = range(20_000).map((id) => ({ id, slot: (id * 37) % 1024 }));
     expect(await track.claimMany(events)).not.toContain(false);
     expect(await track.claimMany(events)).not.toContain(true);
     const buckets = await bucketsOf(prefix);
-    const sizes = await Promise.all(buckets.map((key) => server.admin.hlen(key)));
+    const sizes = await Promise.all(buckets.map((key) => running.server.admin.hlen(key)));
     expect(sizes.reduce((sum, size) => sum + size)).toBe(20_000);
     expect(Math.max(...sizes)).toBeLessThanOrEqual(128);
     expect(20_000 / buckets.length).toBeGreaterThan(20);
-    for (const key of buckets) expect(await server.admin.object('ENCODING', key)).toMatch(/listpack|ziplist/);
+    for (const key of buckets) expect(await running.server.admin.object('ENCODING', key)).toMatch(/listpack|ziplist/);
   }, 30_000);
 
   it('shrinks after a burst, dropping expired records and keeping live ones', async () => {
-    const options = { redis: server.url, prefix: uniquePrefix() };
+    const options = { redis: running.server.url, prefix: uniquePrefix() };
     const track = start(options).dedup('track', { window: '1h' });
     await track.claimMany(range(3000));
     const grown = await bucketsOf(options.prefix);
     // Ages the burst, bar one record in each bucket, and brings every bucket due.
     for (const key of grown) {
-      const [, ...fields] = await server.admin.hkeysBuffer(key);
-      for (const field of fields) await server.admin.hset(key, field, Buffer.from([0, 0, 0, 0, 1, 1]));
-      await server.admin.pexpire(key, 600_000);
+      const [, ...fields] = await running.server.admin.hkeysBuffer(key);
+      for (const field of fields) await running.server.admin.hset(key, field, Buffer.from([0, 0, 0, 0, 1, 1]));
+      await running.server.admin.pexpire(key, 600_000);
     }
     await track.claimMany(range(300, 5000));
     expect((await bucketsOf(options.prefix)).length).toBeLessThan(grown.length);
@@ -151,24 +139,25 @@ describe('packed', () => {
   it('spreads over the masters of a Cluster', async () => {
     const prefix = uniquePrefix();
     await start({ redis: targets.Cluster(), prefix }).dedup('track', { window: '1h' }).claimMany(range(1000));
-    for (const { admin } of cluster.masters()) expect((await admin.keys(`${prefix}:d1:*`)).length).toBeGreaterThan(40);
+    for (const { admin } of running.cluster.masters())
+      expect((await admin.keys(`${prefix}:d1:*`)).length).toBeGreaterThan(40);
   });
 
   it('lets no repeat through while only part of a table has moved to another master', async () => {
     const prefix = uniquePrefix();
     const track = start({ redis: targets.Cluster(), prefix }).dedup('track', { window: '1h' });
     await track.claim('id');
-    const found = await Promise.all(cluster.masters().map(({ admin }) => admin.keys(`${prefix}:d1:*}`)));
+    const found = await Promise.all(running.cluster.masters().map(({ admin }) => admin.keys(`${prefix}:d1:*}`)));
     const header = found.flat()[0]!;
-    const from = cluster.masterOf(header);
-    const to = cluster.masters().find((master) => master !== from)!;
+    const from = running.cluster.masterOf(header);
+    const to = running.cluster.masters().find((master) => master !== from)!;
     const slot = await from.admin.cluster('KEYSLOT', header);
     await to.admin.call('CLUSTER', 'SETSLOT', slot, 'IMPORTING', await from.admin.cluster('MYID'));
     await from.admin.call('CLUSTER', 'SETSLOT', slot, 'MIGRATING', await to.admin.cluster('MYID'));
     await from.admin.call('MIGRATE', '127.0.0.1', to.port, header, 0, 10_000);
 
     await expect(track.claim('id')).rejects.toMatchObject(code('UNAVAILABLE'));
-    await cluster.moveSlots([slot], to);
+    await running.cluster.moveSlots([slot], to);
     expect(await eventually(() => track.claim('id'))).toBe(false);
   }, 30_000);
 });

@@ -1,5 +1,7 @@
-import { afterEach } from '@jest/globals';
+import { afterAll, afterEach, beforeAll } from '@jest/globals';
 import type { Redis } from 'ioredis';
+import { type RedisServer, startRedis } from '../support/redis-server.js';
+import { type RedisCluster, startCluster } from '../support/topologies.js';
 import { createInstance, type InstanceOptions } from './instance.js';
 
 /** Gives functions that make instances and adopt servers or workers, all of which end with the test. */
@@ -20,6 +22,21 @@ export function useFleet() {
       return started;
     },
   };
+}
+
+/** Starts a server and a cluster for the whole file. Each of `targets` gives an instance's `redis` option. */
+export function useServers() {
+  const running = {} as { server: RedisServer; cluster: RedisCluster };
+  beforeAll(async () => {
+    [running.server, running.cluster] = await Promise.all([startRedis(), startCluster()]);
+  }, 60_000);
+  afterAll(() => Promise.all([running.server.stop(), running.cluster.stop()]));
+  const targets = {
+    Redis: () => running.server.url,
+    Cluster: () => running.cluster.client({ lazyConnect: true }),
+    embedded: () => undefined,
+  };
+  return { running, targets };
 }
 
 export const range = (count: number, from = 0) => Array.from({ length: count }, (_, at) => from + at);

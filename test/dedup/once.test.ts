@@ -1,22 +1,10 @@
-import { afterAll, beforeAll, describe, expect, it, jest } from '@jest/globals';
+import { describe, expect, it, jest } from '@jest/globals';
 import type { OnceOptions } from '../../src/dedup/deduplication.js';
-import { type RedisServer, startRedis } from '../support/redis-server.js';
-import { type RedisCluster, startCluster } from '../support/topologies.js';
 import { eventually, gate, uniquePrefix } from '../support/wait.js';
-import { code, range, useFleet } from './fleet.js';
+import { code, range, useFleet, useServers } from './fleet.js';
 
 const { start } = useFleet();
-let server: RedisServer;
-let cluster: RedisCluster;
-
-beforeAll(async () => void ([server, cluster] = await Promise.all([startRedis(), startCluster()])), 60_000);
-afterAll(() => Promise.all([server.stop(), cluster.stop()]));
-
-const targets = {
-  Redis: () => server.url,
-  Cluster: () => cluster.client({ lazyConnect: true }),
-  embedded: () => undefined,
-};
+const { running, targets } = useServers();
 const never = () => Promise.reject(new Error('The work ran again'));
 
 class Receipt {
@@ -115,7 +103,7 @@ describe.each(['Redis', 'Cluster', 'embedded'] as const)('once on %s', (where) =
 });
 
 it('does not run again for a result whose class this process has not met', async () => {
-  const options = { redis: server.url, prefix: uniquePrefix() };
+  const options = { redis: running.server.url, prefix: uniquePrefix() };
   await start(options)
     .once('orders')
     .run('key', () => new Receipt());

@@ -6,7 +6,6 @@ import type { RedisContext } from './redis-context.js';
 
 // Small enough that Redis works on one batch while this process prepares the next.
 const BATCH_SIZE = 32;
-const CHANGED = '1'.charCodeAt(0);
 
 /** Claims in Redis. Those of one turn of the event loop share script calls, and apply in order. */
 export class RedisClaims implements ClaimStore {
@@ -43,18 +42,20 @@ export class RedisClaims implements ClaimStore {
   async #send(operations: Operation[]): Promise<boolean[]> {
     const clearance = this.#context.clearance();
     if (clearance) await clearance;
-    const { keys, args } = this.#layout.encode(operations);
+    const call = this.#layout.encode(operations);
     const sentAt = now();
-    const answers = await this.#context.scripts.run<Buffer>(
+    const undoWins = (late: Buffer): void => {
+      const changed = call.outcomes(late);
+      const won = operations.filter(({ release }, at) => !release && changed[at]);
+      for (const claim of won) this.#undo({ ...claim, release: true }, sentAt);
+    };
+    const answer = await this.#context.scripts.run<Buffer>(
       this.#layout.script,
-      keys,
-      [this.#window, ...args],
-      (late) => {
-        const won = operations.filter(({ release }, at) => !release && late[at] === CHANGED);
-        if (this.#undoesLateWins) for (const claim of won) this.#undo({ ...claim, release: true }, sentAt);
-      },
+      call.keys,
+      [this.#window, ...call.args],
+      this.#undoesLateWins ? undoWins : undefined,
     );
-    return operations.map((_, at) => answers[at] === CHANGED);
+    return call.outcomes(answer);
   }
 
   // Sent once at most, and only while the claim must still stand: a second release could free somebody else's claim.

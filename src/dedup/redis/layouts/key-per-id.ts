@@ -17,9 +17,9 @@ for i, key in ipairs(KEYS) do
     changed = ${claim}
     if changed and redis.call('PTTL', key) < tonumber(window) then redis.call('PEXPIRE', key, window) end
   end
-  answers[i] = changed and '1' or '0'
+  answers[i] = changed and 1 or 0
 end
-return table.concat(answers)`);
+return string.char(unpack(answers))`);
 }
 
 const SCRIPTS = {
@@ -45,6 +45,7 @@ export function keyPerId(kind: keyof typeof SCRIPTS, base: string, link: RedisLi
     encode: (operations) => ({
       keys: operations.map(({ key }) => key),
       args: operations.map(({ slot, release }) => `${release ? '-' : ''}${slot}`),
+      outcomes: (answer) => operations.map((_, at) => answer[at] === 1),
     }),
     groupOf: ({ key }) => link.slotOf(key),
   };

@@ -9,15 +9,23 @@ export interface Operation {
   readonly release: boolean;
 }
 
+/** One call of a layout's script. */
+export interface Call {
+  readonly keys: string[];
+  readonly args: RedisArgument[];
+  /** Whether each operation changed its slot. */
+  outcomes(answer: Buffer): boolean[];
+}
+
 /** One way to keep claims in Redis. */
 export interface Layout {
   /** Layouts can read each other's records only if this is the same. */
   readonly format: string;
-  /** A timely script. It takes the window, then `args`, and answers "1" or "0" for each operation. */
+  /** A timely script. It takes the window, then `args`. */
   readonly script: Script;
   locate(id: string, slot: number, release: boolean): Operation;
   /** For operations of one Cluster slot. */
-  encode(operations: readonly Operation[]): { keys: string[]; args: RedisArgument[] };
+  encode(operations: readonly Operation[]): Call;
   /** Operations may share a script call only if this is the same. */
   groupOf(operation: Operation): number | string;
 }

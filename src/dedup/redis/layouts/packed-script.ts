@@ -1,6 +1,9 @@
 import { DIGEST_BYTES, SLOTS_PER_PAGE } from '../../record-digest.js';
 import { timelyScript } from '../timely-scripts.js';
 
+/** Added to the place of a change that clears its bits. */
+export const RELEASING = SLOTS_PER_PAGE / 8;
+
 // A table is a header ("buckets:salt") and that many small hashes. It grows and shrinks one bucket at a time (linear
 // hashing), so an id is one look-up away at any volume.
 const TABLE = `
@@ -76,49 +79,52 @@ local function renew(key)
 end`;
 
 /**
- * KEYS: a table's header. ARGV: deadline, window, operations. An operation is a digest and one byte: the slot within
- * its page, plus the page's size for a release. A record is its expiry, in hundredths of a second, then its slots' bits.
+ * KEYS: a table's header. ARGV: deadline, window, changes. A change is a digest, the place of one byte of its slots, and
+ * a mask for that byte. The answer has a byte for each: the bits that changed.
+ * A record is its expiry, in hundredths of a second, then its slots' bits.
  */
 export const PACKED = timelyScript(`
 local call, byte, sub, char, tohex = redis.call, string.byte, string.sub, string.char, bit.tohex
-local header, window, operations = KEYS[1], tonumber(ARGV[2]), ARGV[3]
+local header, window, changes = KEYS[1], tonumber(ARGV[2]), ARGV[3]
 -- The slack lets an id's next events keep its expiry, and so spares them a look at the bucket's.
 local life = window * 17 / 16
 local expiry = struct.pack('>I5', math.ceil((now + life) / 10))
-local firstSlot = expiry .. '\\1'
-local unpackStruct, band, bxor, lshift = struct.unpack, bit.band, bit.bxor, bit.lshift
+local unpackStruct, band, bxor = struct.unpack, bit.band, bit.bxor
 local function expiryOf(record) return unpackStruct('>I5', record) * 10 end
 ${TABLE}
 
--- Gives whether the slot changed, whether the record's expiry moved, and whether the record is new.
-local function flip(key, field, slot, claiming)
+-- Gives the bits that changed, whether the record's expiry moved, and whether the record is new.
+local function flip(key, field, at, mask, claiming)
   local record = call('HGET', key, field)
   local ends = record and expiryOf(record) or 0
   local value = ends >= now and record or expiry
-  local at, mask = 6 + (slot - slot % 8) / 8, lshift(1, slot % 8)
-  local bits = byte(value, at) or 0
-  if (band(bits, mask) == 0) ~= claiming then return false end
-  if #value < at - 1 then value = value .. string.rep('\\0', at - 1 - #value) end
+  local bits, length = byte(value, at) or 0, #value
+  local changed = band(bits, mask)
+  if claiming then changed = mask - changed end
+  if changed == 0 then return 0 end
+  if length < at - 1 then value = value .. string.rep('\\0', at - 1 - length) end
   -- An expiry never comes closer, even if the window has been shortened.
   local stamped = claiming and ends < now + window
   local head = stamped and expiry .. sub(value, 6, at - 1) or sub(value, 1, at - 1)
-  call('HSET', key, field, head .. char(bxor(bits, mask)) .. (#value > at and sub(value, at + 1) or ''))
-  return true, stamped, not record
+  call('HSET', key, field, head .. char(bxor(bits, changed)) .. (length > at and sub(value, at + 1) or ''))
+  return changed, stamped, not record
 end
 
-local answers = {}
-for i = 1, #operations / ${DIGEST_BYTES + 1} do
-  local last = i * ${DIGEST_BYTES + 1}
-  local field = sub(operations, last - ${DIGEST_BYTES}, last - 1)
-  local sample, _, code = byte(operations, last - 2, last)
-  local key, changed, stamped, added = keyOf(bucketOf(field)), true, true, true
-  -- Slot 0 is most often an id's first event, which one command can record.
-  if code ~= 0 or call('HSETNX', key, field, firstSlot) == 0 then
-    changed, stamped, added = flip(key, field, code % ${SLOTS_PER_PAGE}, code < ${SLOTS_PER_PAGE})
+local answers, firstValues = {}, {}
+for i = 1, #changes / ${DIGEST_BYTES + 2} do
+  local last = i * ${DIGEST_BYTES + 2}
+  local field = sub(changes, last - ${DIGEST_BYTES + 1}, last - 2)
+  local sample, _, place, mask = byte(changes, last - 3, last)
+  local key, changed, stamped, added = keyOf(bucketOf(field)), mask, true, true
+  -- Slot 0 is most often among an id's first events, which one command can record.
+  local isLikelyNew = place == 0 and mask % 2 == 1
+  if isLikelyNew and not firstValues[mask] then firstValues[mask] = expiry .. char(mask) end
+  if not isLikelyNew or call('HSETNX', key, field, firstValues[mask]) == 0 then
+    changed, stamped, added = flip(key, field, 6 + place % ${RELEASING}, mask, place < ${RELEASING})
   end
   if stamped and call('PTTL', key) < life + 10 then renew(key) end
   -- A sample of the additions is enough to keep pace with growth.
   if added and (sample + salt + now) % 4 == 0 and call('HLEN', key) > FULL then split() end
-  answers[i] = changed and '1' or '0'
+  answers[i] = changed
 end
-return table.concat(answers)`);
+return char(unpack(answers))`);
