@@ -1,8 +1,5 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
-import { setTimeout } from 'node:timers';
+import { AsyncContext } from '../common/async-context.js';
 import type { Slot } from './origin-limit.js';
-
-const IDLE_MS = 100;
 
 /** A running call of a loader. */
 export interface LoadFrame {
@@ -17,32 +14,23 @@ export interface LoadFrame {
 
 /** Knows which loads the running code is inside. */
 export class LoadStack {
-  readonly #frames = new AsyncLocalStorage<LoadFrame>();
-  #running = 0;
-  #idleCheck: NodeJS.Timeout | undefined;
+  readonly #frames = new AsyncContext<LoadFrame>();
 
   get current(): LoadFrame | undefined {
-    const frame = this.#running > 0 ? this.#frames.getStore() : undefined;
+    const frame = this.#frames.current;
     return frame?.isOver ? undefined : frame;
   }
 
   /** The frame must be ended once the load has settled, even if it threw. */
   run<R>(frame: LoadFrame, load: () => R): R {
-    this.#running++;
+    this.#frames.open();
     return this.#frames.run(frame, load);
   }
 
   end(frame: LoadFrame): void {
     frame.isOver = true;
-    this.#running--;
-    if (!this.#idleCheck) this.#idleCheck = setTimeout(this.#restIfIdle, IDLE_MS).unref();
+    this.#frames.close();
   }
-
-  // Before Node 24 an AsyncLocalStorage in use slows every promise in the process.
-  readonly #restIfIdle = (): void => {
-    this.#idleCheck = undefined;
-    if (this.#running === 0) this.#frames.disable();
-  };
 }
 
 export function isLoading(frame: LoadFrame | undefined, cache: object, id: string): boolean {

@@ -1,6 +1,6 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Coherence } from '../coherence/coherence.js';
 import type { Eviction } from '../coherence/eviction.js';
+import { AsyncContext } from '../common/async-context.js';
 import type { Tasks } from '../common/tasks.js';
 
 interface Transaction {
@@ -11,10 +11,9 @@ interface Transaction {
 
 /** Sends a wall's evictions: at once, or when the surrounding database transaction has settled. */
 export class Transactions {
-  readonly #open = new AsyncLocalStorage<Transaction>();
+  readonly #context = new AsyncContext<Transaction>();
   readonly #coherence: Coherence;
   readonly #tasks: Tasks;
-  #running = 0;
 
   constructor(coherence: Coherence, tasks: Tasks) {
     this.#coherence = coherence;
@@ -23,17 +22,17 @@ export class Transactions {
 
   /** True inside `run`, where rows may yet be rolled back and so must not be cached. */
   get isInside(): boolean {
-    return this.#running > 0 && this.#current() !== undefined;
+    return this.#current() !== undefined;
   }
 
   async run<R>(work: () => R | Promise<R>): Promise<R> {
     const transaction: Transaction = { held: new Map(), outer: this.#current(), isOver: false };
-    this.#running++;
+    this.#context.open();
     try {
-      return await this.#open.run(transaction, work);
+      return await this.#context.run(transaction, work);
     } finally {
       transaction.isOver = true;
-      this.#running--;
+      this.#context.close();
       // An inner transaction may be a savepoint or may commit by itself, so its evictions apply now and again later.
       for (const [name, eviction] of transaction.held) this.#current()?.held.set(name, eviction);
       if (transaction.held.size > 0) await this.#coherence.evict([...transaction.held.values()]);
@@ -53,7 +52,7 @@ export class Transactions {
 
   // Work that a transaction started may outlive it.
   #current(): Transaction | undefined {
-    let transaction = this.#open.getStore();
+    let transaction = this.#context.current;
     while (transaction?.isOver) transaction = transaction.outer;
     return transaction;
   }

@@ -4,6 +4,7 @@ import { CachewallError } from '../common/errors.js';
 import { CachedRoute } from '../http/caching/cached-route.js';
 import { parseResponseCacheOptions, type ResponseCacheOptions } from '../http/caching/options.js';
 import type { Next } from '../http/exchange.js';
+import { HandlerTrace } from '../http/idempotency/handler-trace.js';
 import { IdempotentRoute } from '../http/idempotency/idempotent-route.js';
 import { type IdempotencyOptions, parseIdempotencyOptions } from '../http/idempotency/options.js';
 import { NodeExchange } from '../http/transport/node-exchange.js';
@@ -30,7 +31,11 @@ export function cacheResponse<Req = ExpressRequest>(wall: Cachewall, options: Ca
 export function dedupOnce<Req = ExpressRequest>(wall: Cachewall, options: DedupOnceOptions<Req>): Middleware {
   const route = new IdempotentRoute(checked(wall, 'dedupOnce'), parseIdempotencyOptions(options, 'dedupOnce'));
   return function dedupOnce(request, response, next) {
-    route.handle(new NodeExchange(request as Req & IncomingMessage, response, next));
+    const traced: Next = (error) => {
+      const trace = HandlerTrace.of(request);
+      return trace ? trace.run(() => next(error)) : next(error);
+    };
+    route.handle(new NodeExchange(request as Req & IncomingMessage, response, traced));
   };
 }
 

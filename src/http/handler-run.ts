@@ -12,7 +12,11 @@ export interface RunPlan {
 }
 
 /** Runs the handler and gives its reply, or nothing once patience has run out. A later reply goes through untouched. */
-export function runHandler(exchange: Exchange, plan: RunPlan): Promise<Draft | undefined> {
+export function runHandler(
+  exchange: Exchange,
+  plan: RunPlan,
+  onReply?: (status: number) => void,
+): Promise<Draft | undefined> {
   const ended = new Deferred<Draft | undefined>();
   const unmask = mask(exchange, plan);
   let patience: NodeJS.Timeout | undefined;
@@ -27,6 +31,7 @@ export function runHandler(exchange: Exchange, plan: RunPlan): Promise<Draft | u
   if (hasClientLeft(exchange)) onLeft();
   else exchange.outgoing.once('close', onLeft);
   exchange.watch(plan.maxBodyBytes, (draft) => {
+    onReply?.(draft.status);
     unmask();
     exchange.outgoing.off('close', onLeft);
     clearTimeout(patience);

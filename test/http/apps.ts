@@ -3,12 +3,24 @@ import { createServer, type Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { Readable } from 'node:stream';
 import { afterEach } from '@jest/globals';
-import { All, Controller, Global, HttpException, Module, Req, Res, StreamableFile, UseGuards } from '@nestjs/common';
+import {
+  All,
+  Controller,
+  Global,
+  HttpException,
+  Module,
+  Req,
+  Res,
+  StreamableFile,
+  UseGuards,
+  UseInterceptors,
+} from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ExpressAdapter } from '@nestjs/platform-express';
 import express5 from 'express';
 // @ts-expect-error The alias has no types of its own.
 import express4 from 'express4';
+import { raceWith } from 'rxjs';
 import supertest from 'supertest';
 import { cacheResponse, dedupOnce } from '../../src/express/index.js';
 import { Cachewall } from '../../src/index.js';
@@ -34,6 +46,8 @@ export interface Setup {
   middleware?: any[];
   /** Runs before the cache. False answers 403. */
   guard?: (req: any) => boolean;
+  /** Rejects to answer the first request in the handler's place: from earlier middleware on Express, from an interceptor on Nest. */
+  timeout?: Promise<never>;
 }
 
 export interface App {
@@ -117,7 +131,7 @@ export function useApps(walls: Walls) {
     if (adapter in EXPRESS) {
       return listen(expressApp(EXPRESS[adapter as keyof typeof EXPRESS], wall, routes, setup, admits), wall, counts);
     }
-    const controllers = routes.map((route) => controllerOf(route, admits));
+    const controllers = routes.map((route) => controllerOf(route, admits, setup));
     const app = await nest(adapter, wall, { controllers }, (app) => setup.middleware?.forEach((each) => app.use(each)));
     return { ...app, counts };
   }
@@ -131,6 +145,12 @@ function expressApp(express: typeof express5, wall: Cachewall, routes: Route[], 
   const app = express();
   app.use(express.json(), ...(setup.middleware ?? []));
   app.use((req, res, next) => next(admits(req, res) ? undefined : new Refused(403)));
+  let { timeout } = setup;
+  app.use((_req, res, next) => {
+    timeout?.catch((error) => res.sendStatus(error.status));
+    timeout = undefined;
+    next();
+  });
   for (const { path = '/r', cache, once, handler } of routes) {
     app.all(path, cache ? cacheResponse(wall, cache) : dedupOnce(wall, once), async (req, res, next) => {
       try {
@@ -146,7 +166,8 @@ function expressApp(express: typeof express5, wall: Cachewall, routes: Route[], 
   return app;
 }
 
-function controllerOf({ path = '/r', cache, once, handler }: Route, admits: Admits) {
+function controllerOf({ path = '/r', cache, once, handler }: Route, admits: Admits, { timeout }: Setup) {
+  const timeouts = timeout ? [{ intercept: (_: any, next: any) => next.handle().pipe(raceWith(timeout)) }] : [];
   const guard = {
     canActivate: ({ args: [req, res] }: any) => admits(req, res.raw ?? res),
   };
@@ -154,6 +175,7 @@ function controllerOf({ path = '/r', cache, once, handler }: Route, admits: Admi
   class Routes {
     @All(path)
     @UseGuards(guard)
+    @UseInterceptors(...timeouts)
     @(cache ? CacheResponse(cache) : idempotentRoute(once))
     async handle(@Req() req: any, @Res({ passthrough: true }) res: any) {
       const result = await handler(req, res);

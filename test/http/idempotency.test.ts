@@ -133,23 +133,40 @@ describe.each(ADAPTERS)('Idempotency-Key in %s', (adapter) => {
   test('outcomes below 500 are kept, except those of authentication or that ask for a retry', async () => {
     const app = await serve({}, (req, res) => void res.status(req.body.status));
     const kept = [];
-    for (const status of [200, 204, 303, 400, 401, 403, 404, 407, 409, 422, 425, 429, 500, 503]) {
+    for (const status of [200, 204, 303, 400, 401, 403, 404, 407, 408, 409, 422, 425, 429, 500, 503, 504]) {
       await app.post(`k${status}`, { status }).expect(status);
       const { headers } = await app.post(`k${status}`, { status }).expect(status);
       if (headers['idempotent-replayed']) kept.push(status);
     }
     expect(kept).toEqual([200, 204, 303, 400, 404, 409, 422]);
+    expect(app.handler).toHaveBeenCalledTimes(2 * 16 - kept.length);
   });
 
-  test.each([
-    ['a 408 from a timeout interceptor', 408, undefined],
-    ['a 503 from connect-timeout', 503, true],
-  ])('%s keeps the key, since the work goes on', async (_, status, timedout) => {
-    const app = await serve({}, (req) => {
-      (req.raw ?? req).timedout = timedout;
-      throw new Refused(status);
+  test.each([408, 503, 504])('a %d that the handler throws frees the key', async (status) => {
+    const app = await serve({}, async (_, __, run) => {
+      await new Promise(setImmediate);
+      if (run === 1) throw new Refused(status);
+      return { run };
     });
     await app.post('k').expect(status);
+    await app.post('k').expect({ run: 2 });
+  });
+
+  test.each([408, 503, 504])('a %d that a timeout gives while the handler runs keeps the key', async (status) => {
+    const [started, finish] = [gate(), gate()];
+    const timeout = started.promise.then(() => Promise.reject(new Refused(status)));
+    const app = await serve({}, () => (started.open(), finish.promise), { timeout });
+    await app.post('k').expect(status);
+    await app.post('k').expect(problem(409, 'RESULT_NOT_KEPT'));
+    expect(app.handler).toHaveBeenCalledTimes(1);
+  });
+
+  test('a 5xx from connect-timeout keeps the key, wherever it is mounted', async () => {
+    const app = await serve({}, (req) => {
+      (req.raw ?? req).timedout = true;
+      throw new Refused(503);
+    });
+    await app.post('k').expect(503);
     await app.post('k').expect(problem(409, 'RESULT_NOT_KEPT'));
     expect(app.handler).toHaveBeenCalledTimes(1);
   });

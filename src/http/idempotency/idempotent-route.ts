@@ -1,5 +1,6 @@
 import type { Cachewall } from '../../cachewall.js';
 import { digest } from '../../codec/digest.js';
+import { AsyncContext } from '../../common/async-context.js';
 import { CachewallError } from '../../common/errors.js';
 import type { Once } from '../../dedup/types.js';
 import { withSortedQuery } from '../caching/reply-key.js';
@@ -7,16 +8,15 @@ import { type Draft, type Exchange, hasBody, type ReplyHeaders } from '../exchan
 import { runHandler, type RunPlan } from '../handler-run.js';
 import { amendHeaders, lengthHeader, type OwnHeaders, ownHeaders } from '../own-headers.js';
 import { scopeId } from '../scope.js';
+import { HandlerTrace } from './handler-trace.js';
 import { parseIdempotencyKey } from './idempotency-key.js';
 import type { IdempotencySettings } from './options.js';
 import { isProblem, type ProblemCode, refuse } from './problems.js';
 
 export const SAFE_METHODS: ReadonlySet<string | undefined> = new Set(['GET', 'HEAD', 'OPTIONS']);
 /** They come from authentication or ask for a retry, so they say nothing about the work. */
-const FREES_THE_KEY = new Set([401, 403, 407, 425, 429]);
+const FREES_THE_KEY = new Set([401, 403, 407, 408, 425, 429]);
 const SHARED_RECORDS = 'http';
-/** Marks a request that holds its key, or a second dedupOnce on its way would take it for its own repeat. */
-const HOLDS_KEY = Symbol.for('cachewall.holds-idempotency-key');
 
 /** What a ledger keeps of a request. Without `reply`, the work is done but cannot be replayed. */
 interface Outcome {
@@ -32,6 +32,7 @@ export class IdempotentRoute<Req> {
   readonly #settings: IdempotencySettings<Req>;
   readonly #ledger: Once<Outcome>;
   readonly #plan: RunPlan;
+  readonly #handlers = new AsyncContext<HandlerTrace>();
 
   constructor(wall: Cachewall, settings: IdempotencySettings<Req>) {
     const { name, once, maxBodyBytes, timeout } = settings;
@@ -47,7 +48,8 @@ export class IdempotentRoute<Req> {
     const { method, headers } = exchange.incoming;
     const header = headers['idempotency-key'];
     if (SAFE_METHODS.has(method) || (header === undefined && !this.#settings.required)) return exchange.next();
-    if (HOLDS_KEY in exchange.incoming) return exchange.next();
+    // A second dedupOnce on the request's way must not take it for its own repeat.
+    if (HandlerTrace.of(exchange.incoming)) return exchange.next();
     if (header === undefined) return refuse(exchange, 'KEY_MISSING');
     const key = parseIdempotencyKey(String(header));
     if (key === undefined) return refuse(exchange, 'KEY_INVALID');
@@ -65,9 +67,14 @@ export class IdempotentRoute<Req> {
     const work = async (): Promise<Outcome> => {
       const before = exchange.getHeaders();
       first = {};
-      Reflect.set(exchange.incoming, HOLDS_KEY, true);
-      first.draft = await runHandler(exchange, this.#plan);
-      return isCutShort(exchange, first.draft) ? NOT_REPLAYABLE : outcomeOf(first.draft, before);
+      const trace = new HandlerTrace(exchange.incoming, this.#handlers);
+      let isCutShort = false;
+      try {
+        first.draft = await runHandler(exchange, this.#plan, (status) => (isCutShort = trace.isCutShortBy(status)));
+      } finally {
+        trace.close();
+      }
+      return isCutShort ? NOT_REPLAYABLE : outcomeOf(first.draft, before);
     };
     try {
       const outcome = await this.#ledger.run([scope, key], work, { fingerprint, wait: false });
@@ -98,12 +105,6 @@ export class IdempotentRoute<Req> {
     if (error.code === 'UNAVAILABLE') this.#wall.report(error);
     refuse(exchange, error.code);
   }
-}
-
-/** A timeout answers in the handler's place but does not stop it. connect-timeout marks the request that it answers. */
-function isCutShort({ incoming }: Exchange, draft: Draft | undefined): boolean {
-  if (!draft) return false;
-  return draft.status === 408 || (draft.status >= 500 && Reflect.get(incoming, 'timedout') === true);
 }
 
 /** Throws to free the key. */

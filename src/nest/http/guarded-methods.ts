@@ -3,9 +3,11 @@ import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
 import type { Cachewall } from '../../cachewall.js';
 import { CachewallError } from '../../common/errors.js';
 import type { Exchange } from '../../http/exchange.js';
+import { INNERMOST } from './handler-tracer.js';
 
 // Nest's metadata keys. The module that exports them has moved between versions.
 const GUARDS = '__guards__';
+const INTERCEPTORS = '__interceptors__';
 const METHOD = 'method';
 const SSE = '__sse__';
 const VERSION = '__version__';
@@ -57,10 +59,10 @@ export class GuardedMethod {
     return version === undefined ? '' : JSON.stringify([version].flat().map(String));
   }
 
-  /** Decorators add guards from the bottom up, so one written above ours would run after it, and not on a hit. */
-  moveOwnGuardsLast(): void {
-    const guards = this.#guards.toSorted((a, b) => Number(isOwn(a)) - Number(isOwn(b)));
-    Reflect.defineMetadata(GUARDS, guards, this.#handler);
+  /** Decorators apply from the bottom up, so a guard written above ours would run after it, and not on a hit. */
+  moveOwnPartsLast(): void {
+    this.#moveLast(GUARDS, PLAN);
+    this.#moveLast(INTERCEPTORS, INNERMOST);
   }
 
   assertOwnGuardsAreLast(): void {
@@ -70,6 +72,13 @@ export class GuardedMethod {
 
   refusal(problem: string): CachewallError {
     return new CachewallError('INVALID_OPTION', `${this.label} ${problem}`);
+  }
+
+  #moveLast(list: string, mark: symbol): void {
+    const parts =
+      (Reflect.getMetadata(list, this.#handler) as (Record<symbol, unknown> | undefined)[] | undefined) ?? [];
+    const sorted = parts.toSorted((a, b) => Number(a?.[mark] !== undefined) - Number(b?.[mark] !== undefined));
+    Reflect.defineMetadata(list, sorted, this.#handler);
   }
 
   get #guards(): Guard[] {

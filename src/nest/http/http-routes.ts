@@ -31,7 +31,7 @@ export class HttpRoutes implements OnModuleInit {
     this.#wall = wall;
     this.#methods = guardedMethods(modules);
     for (const method of this.#methods) {
-      method.moveOwnGuardsLast();
+      method.moveOwnPartsLast();
       for (const plan of method.plans) {
         const byController = this.#rules.get(plan) ?? new Map<unknown, RouteRules>();
         this.#rules.set(plan, byController.set(method.owner, plan.rulesFor(wall, method)));

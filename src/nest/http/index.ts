@@ -1,9 +1,10 @@
-import type { Provider } from '@nestjs/common';
+import { applyDecorators, type Provider, UseInterceptors } from '@nestjs/common';
 import { CachedRoute } from '../../http/caching/cached-route.js';
 import { parseResponseCacheOptions, type ResponseCacheOptions } from '../../http/caching/options.js';
 import { routeMark } from '../../http/caching/reply-key.js';
 import { IdempotentRoute, SAFE_METHODS } from '../../http/idempotency/idempotent-route.js';
 import { type IdempotencyOptions, parseIdempotencyOptions } from '../../http/idempotency/options.js';
+import { handlerTracer } from './handler-tracer.js';
 import { HttpRoutes } from './http-routes.js';
 import { guardRoute } from './route-guard.js';
 
@@ -34,7 +35,7 @@ export function CacheResponse<Req = AnyRequest>(options: CacheResponseOptions<Re
 export function idempotentRoute<Req = AnyRequest>(options: IdempotentRouteOptions<Req>): MethodDecorator {
   const decorator = '@DedupOnce without "key"';
   const settings = parseIdempotencyOptions(options as IdempotentRouteOptions<unknown>, decorator);
-  return guardRoute({
+  const guard = guardRoute({
     decorator,
     rulesFor: (wall, method) => {
       if (!SAFE_METHODS.has(method.httpMethod)) return new IdempotentRoute(wall, settings);
@@ -43,4 +44,5 @@ export function idempotentRoute<Req = AnyRequest>(options: IdempotentRouteOption
       );
     },
   });
+  return applyDecorators(guard, UseInterceptors(handlerTracer));
 }
