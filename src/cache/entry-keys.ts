@@ -12,12 +12,12 @@ export class EntryKeys {
   /** What all of them start with. */
   readonly stem: string;
   readonly isVersioned: boolean;
-  readonly #versionSuffix: string;
+  readonly versionSuffix: string;
 
   constructor(prefix: string, cache: string, version?: string | number) {
     this.stem = `${entriesPrefix(prefix)}${cache}:`;
     this.isVersioned = version !== undefined;
-    this.#versionSuffix = this.isVersioned ? `:v:${redisSegment(String(version))}` : '';
+    this.versionSuffix = this.isVersioned ? `:v:${redisSegment(String(version))}` : '';
   }
 
   /** The name that all versions share. */
@@ -27,7 +27,7 @@ export class EntryKeys {
 
   /** Where this version's entry is. */
   targetOf(key: string): string {
-    return key + this.#versionSuffix;
+    return key + this.versionSuffix;
   }
 }
 

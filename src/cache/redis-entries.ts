@@ -1,69 +1,31 @@
 import { tokenMaker } from '../common/tokens.js';
 import { Batcher } from '../redis/batcher.js';
 import type { RedisLink } from '../redis/link.js';
-import { type RedisArgument, type Script, script } from '../redis/script.js';
+import { LOCK_LEASE_MS } from '../redis/lock.js';
+import type { RedisArgument, Script } from '../redis/script.js';
 import { fenceKey, lockKey, waitingKey } from './entry-keys.js';
+import { COMMIT, ENTER, ENTERED, ERASE, SEIZED } from './entry-scripts.js';
 
-/** Starts the token of a `set` in progress, under which no load may write. */
-const SEIZED = '!';
 /** Long enough for the second step of a `set` at the back of a burst. */
 const SEIZED_MS = 10_000;
-const WAITING_MS = 3000;
+const WAITING_MS = '3000';
+const LEASE_MS = String(LOCK_LEASE_MS);
 const KEYS_PER_COMMAND = 128;
 const BYTES_PER_COMMAND = 512 * 1024;
-
-// KEYS: an entry, and its fence or waiting flag, for each. ARGV: a token, or nothing for a flag, and a life for each.
-// Gives 1 or 0 for whether the entry exists, followed by the fence's token.
-const ENTER = script(`
-local replies = {}
-for i = 1, #KEYS, 2 do
-  local fence, token, life = KEYS[i + 1], ARGV[i], ARGV[i + 1]
-  if not redis.call('SET', fence, token, 'NX', 'PX', life) then
-    local held, left = redis.call('MGET', fence)[1], redis.call('PTTL', fence)
-    if held and left >= 0 then token = held else redis.call('SET', fence, token, 'PX', life) end
-    if string.sub(token, 1, 1) ~= '${SEIZED}' and left < tonumber(life) then redis.call('PEXPIRE', fence, life) end
-  end
-  replies[#replies + 1] = (redis.call('EXISTS', KEYS[i]) == 1 and '1' or '0') .. token
-end
-return replies`);
-
-// KEYS: an entry and its fence for each. ARGV: a token, or nothing, and a life for each.
-const ERASE = script(`
-for i = 1, #KEYS, 2 do
-  redis.call('UNLINK', KEYS[i], KEYS[i + 1])
-  if ARGV[i] ~= '' then redis.call('SET', KEYS[i + 1], ARGV[i], 'PX', ARGV[i + 1]) end
-end
-return {}`);
-
-// KEYS: an entry, its fence, its waiting flag and its lock for each.
-// ARGV: the token, the one to leave, a life, the bytes, and the lock's value if this is to free it.
-const COMMIT = script(`
-local outcomes = {}
-for n = 1, #KEYS / 4 do
-  local entry, fence, flag, lock = unpack(KEYS, 4 * n - 3, 4 * n)
-  local token, left, life, bytes, lockValue = unpack(ARGV, 5 * n - 4, 5 * n)
-  local state = redis.call('MGET', fence, flag, lock)
-  outcomes[n] = 0
-  if state[1] == token then
-    redis.call('SET', entry, bytes, 'PX', life)
-    if left ~= '' and (left ~= token or redis.call('PTTL', fence) < tonumber(life)) then redis.call('SET', fence, left, 'PX', life) end
-    if state[3] ~= lockValue then
-      if left == '' then redis.call('UNLINK', fence) end
-    elseif left == '' then redis.call('UNLINK', fence, lock)
-    else redis.call('UNLINK', lock) end
-    outcomes[n] = state[2] and 2 or 1
-  end
-end
-return outcomes`);
 
 /** By COMMIT's reply. `awaited`: stored, and someone waits to be woken. */
 const WRITTEN = ['refused', 'stored', 'awaited'] as const;
 export type Written = (typeof WRITTEN)[number];
 
-interface Step {
-  readonly keys: readonly string[];
-  readonly args: readonly RedisArgument[];
-  readonly bytes?: number;
+/** An entry's place: `key`, followed by `version` if its cache has one. */
+export interface Address {
+  readonly key: string;
+  readonly version: string;
+}
+
+interface Step extends Address {
+  readonly fields: readonly string[];
+  readonly bytes: Buffer | undefined;
 }
 
 export interface Fence {
@@ -75,12 +37,11 @@ export interface Fence {
   readonly isShared: boolean;
 }
 
-export interface Entrant {
-  readonly key: string;
-  /** Where its entry is: `key`, or the key of a version. */
-  readonly target: string;
+export interface Entrant extends Address {
   /** It lost the lock, and asks to be woken instead of joining the fence. */
   readonly waits: boolean;
+  /** It joins only if it can take the lock, with this value. */
+  readonly lockValue: string | undefined;
 }
 
 export interface Entered {
@@ -89,10 +50,7 @@ export interface Entered {
   readonly fence: Fence | undefined;
 }
 
-export interface Write {
-  readonly key: string;
-  /** Where the bytes go: `key`, or the key of a version. */
-  readonly target: string;
+export interface Write extends Address {
   readonly fence: Fence;
   readonly bytes: Buffer;
   readonly life: number;
@@ -100,11 +58,11 @@ export interface Write {
   readonly unlocks: string | undefined;
 }
 
-/** The commands that change entries in Redis, batched across all of a wall's caches. */
+/** The commands that change entries in Redis. */
 export class RedisEntries {
   readonly #link: RedisLink;
   readonly #newToken = tokenMaker();
-  readonly #entrances: Batcher<Step, string>;
+  readonly #entrances: Batcher<Step, string | number>;
   readonly #erasures: Batcher<Step, void>;
   readonly #commits: Batcher<Step, number>;
 
@@ -115,19 +73,22 @@ export class RedisEntries {
     this.#commits = this.#batcherOf(COMMIT);
   }
 
-  /** What comes after trying the lock. `life` is how long a load's fence must last. */
-  async enter(entrants: readonly Entrant[], life: number): Promise<Entered[]> {
-    const steps = entrants.map(({ key, target, waits }) =>
-      waits
-        ? { keys: [target, waitingKey(key)], args: ['', WAITING_MS] }
-        : { keys: [target, fenceKey(key)], args: [this.#newToken(), life] },
-    );
-    return (await this.#entrances.addAll(steps)).map((reply, at) => {
-      const held = reply.slice(1);
-      const fence = held.startsWith(SEIZED)
-        ? undefined
-        : { held, lasting: held, isShared: held !== steps[at]!.args[0] };
-      return { hasEntry: reply.startsWith('1'), fence };
+  /** What comes before a load. `life` is how long its fence must last. */
+  async enter(entrants: readonly Entrant[], life: number): Promise<(Entered | 'taken')[]> {
+    const lasts = String(life);
+    const steps = entrants.map(({ key, version, waits, lockValue }): Step => {
+      const fields = waits ? [version, '', WAITING_MS] : [version, this.#newToken(), lasts];
+      if (lockValue !== undefined) fields.push(lockValue, LEASE_MS);
+      return { key, version, fields, bytes: undefined };
+    });
+    return (await this.#entrances.sendAll(steps)).map((reply, at) => {
+      if (reply === ENTERED.lockTaken) return 'taken';
+      const isShared = typeof reply === 'string';
+      const held = isShared ? reply.slice(1) : steps[at]!.fields[1]!;
+      return {
+        hasEntry: isShared ? reply.startsWith('1') : reply === ENTERED.withEntry,
+        fence: held.startsWith(SEIZED) ? undefined : { held, lasting: held, isShared },
+      };
     });
   }
 
@@ -135,37 +96,44 @@ export class RedisEntries {
   async seize(key: string): Promise<Fence> {
     const lasting = this.#newToken();
     const held = SEIZED + lasting;
-    await this.#erasures.add({ keys: [key, fenceKey(key)], args: [held, 4 * this.#link.timeout + SEIZED_MS] });
+    await this.#erase(key, [held, String(4 * this.#link.timeout + SEIZED_MS)]);
     return { held, lasting, isShared: false };
   }
 
   /** Evicts the key in every version, and fences its running loads. */
   erase(key: string): Promise<void> {
-    return this.#erasures.add({ keys: [key, fenceKey(key)], args: ['', 0] });
+    return this.#erase(key, []);
   }
 
   async commit(writes: readonly Write[]): Promise<Written[]> {
-    const steps = writes.map(({ key, target, fence, bytes, life, unlocks }) => ({
-      keys: [target, fenceKey(key), waitingKey(key), lockKey(target)],
-      args: [fence.held, target !== key || fence.isShared ? fence.lasting : '', life, bytes, unlocks ?? ''],
-      bytes: bytes.length,
-    }));
-    return (await this.#commits.addAll(steps)).map((outcome) => WRITTEN[outcome]!);
+    const steps = writes.map(({ key, version, fence, bytes, life, unlocks }): Step => {
+      const left = version !== '' || fence.isShared ? fence.lasting : '';
+      return { key, version, fields: [version, fence.held, left, String(life), unlocks ?? ''], bytes };
+    });
+    return (await this.#commits.sendAll(steps)).map((outcome) => WRITTEN[outcome]!);
+  }
+
+  #erase(key: string, fields: string[]): Promise<void> {
+    return this.#erasures.add({ key, version: '', fields, bytes: undefined });
   }
 
   #batcherOf<Reply>(lua: Script): Batcher<Step, Reply> {
+    const link = this.#link;
     return new Batcher({
       send: (steps) => {
-        const [keys, args]: [string[], RedisArgument[]] = [[], []];
-        for (const step of steps) {
-          keys.push(...step.keys);
-          args.push(...step.args);
-        }
-        return this.#link.run(lua, keys, args);
+        const keys = steps.map(({ key }) => key);
+        const args: RedisArgument[] = [JSON.stringify(steps.map(({ fields }) => fields))];
+        for (const { bytes } of steps) if (bytes) args.push(bytes);
+        return link.run(lua, link.isCluster ? keys.concat(...steps.map(keysBeside)) : keys, args);
       },
       maxWeight: KEYS_PER_COMMAND,
-      weightOf: ({ bytes = 0 }) => 1 + (bytes / BYTES_PER_COMMAND) * KEYS_PER_COMMAND,
-      groupOf: ({ keys }) => this.#link.slotOf(keys[0]!),
+      weightOf: ({ bytes }) => 1 + ((bytes?.length ?? 0) / BYTES_PER_COMMAND) * KEYS_PER_COMMAND,
+      groupOf: ({ key }) => link.slotOf(key),
     });
   }
+}
+
+/** Cluster must be told of every key, or a script could run on a node that holds only some of a moving slot. */
+function keysBeside({ key, version }: Address): string[] {
+  return [key + version, fenceKey(key), waitingKey(key), lockKey(key + version)];
 }

@@ -89,7 +89,7 @@ export class RedisWriter {
     });
     return {
       key,
-      target: this.#keys.targetOf(key),
+      version: this.#keys.versionSuffix,
       fence,
       bytes,
       unlocks,

@@ -64,15 +64,16 @@ export class Batcher<Request, Reply> {
     return repliesOf(requests.map((request) => this.seat(request)));
   }
 
+  /** Like `addAll`, for requests that were gathered already: it does not wait for the turn to end. */
+  sendAll(requests: readonly Request[]): Promise<Reply[]> {
+    const seats = requests.map((request) => this.#place(request));
+    this.#closeAll();
+    return repliesOf(seats);
+  }
+
   seat(request: Request): Seat<Reply> {
-    const group = this.#options.groupOf?.(request) ?? 0;
-    let batch = this.#open.get(group);
-    if (!batch) this.#open.set(group, (batch = new Batch(group)));
-    const seat = { replies: batch.promise, index: batch.requests.push(request) - 1 };
-    batch.weight += this.#options.weightOf?.(request) ?? 1;
-    if (this.#isQuiet || batch.weight >= this.#options.maxWeight) {
-      this.#close(batch);
-    } else if (!this.#scheduled) {
+    const seat = this.#place(request);
+    if (!this.#scheduled && this.#open.size > 0) {
       this.#scheduled = true;
       // Later than nextTick, so that requests from different sockets share a batch too.
       setImmediate(this.#flush);
@@ -80,10 +81,24 @@ export class Batcher<Request, Reply> {
     return seat;
   }
 
+  #place(request: Request): Seat<Reply> {
+    const group = this.#options.groupOf?.(request) ?? 0;
+    let batch = this.#open.get(group);
+    if (!batch) this.#open.set(group, (batch = new Batch(group)));
+    const seat = { replies: batch.promise, index: batch.requests.push(request) - 1 };
+    batch.weight += this.#options.weightOf?.(request) ?? 1;
+    if (this.#isQuiet || batch.weight >= this.#options.maxWeight) this.#close(batch);
+    return seat;
+  }
+
   readonly #flush = (): void => {
     this.#scheduled = false;
-    for (const batch of this.#open.values()) this.#close(batch);
+    this.#closeAll();
   };
+
+  #closeAll(): void {
+    for (const batch of this.#open.values()) this.#close(batch);
+  }
 
   #close(batch: Batch<Request, Reply>): void {
     this.#open.delete(batch.group);

@@ -1,6 +1,7 @@
 import Redlock, { ExecutionError, Lock, ResourceLockedError } from 'redlock';
 import { ChurnMap } from '../common/churn-map.js';
 import { ignore } from '../common/deferred.js';
+import { tokenMaker } from '../common/tokens.js';
 import { Batcher } from './batcher.js';
 import type { RedisLink } from './link.js';
 import { type RedisArgument, script, type Script } from './script.js';
@@ -17,29 +18,38 @@ export type LockAttempt = HeldLock | 'taken' | 'unavailable';
 
 export interface Locks {
   tryLock(keys: readonly string[]): Promise<LockAttempt[]>;
+  /**
+   * Tries the locks, unless they are on the main Redis alone. There Redlock's rule comes down to TAKE_LOCK, which the
+   * caller's own script can run: it gets a value for that, and passes each lock that it takes to `hold`.
+   */
+  offer(keys: readonly string[]): Promise<LockAttempt[] | string>;
+  hold(key: string, value: string): HeldLock;
 }
 
 interface Hold extends HeldLock {
   readonly key: string;
-  /** Redlock's random value, shared by keys that were acquired together. */
+  /** Unique in the fleet, and shared by keys that were acquired together. */
   readonly value: string;
   releasing?: Promise<void>;
 }
 
 // A dead holder's lock is free within the lease; a live one may miss three renewals in a row.
-const LEASE_MS = 2000;
+export const LOCK_LEASE_MS = 2000;
 const RENEW_EVERY_MS = 500;
 const KEYS_PER_COMMAND = 128;
 const RELEASED = Promise.resolve();
 
-// In place of Redlock's own, which takes two commands for each key. After a failure Redlock releases what was taken.
 // Every real lock runs out: anything else under a lock's name would make each load of its key time out.
-const ACQUIRE = script(`
+export const TAKE_LOCK = `
+local function takeLock(key, value, ms)
+  return redis.call('SET', key, value, 'NX', 'PX', ms)
+    or redis.call('PTTL', key) == -1 and redis.call('SET', key, value, 'PX', ms)
+end`;
+
+// In place of Redlock's own, which takes two commands for each key. After a failure Redlock releases what was taken.
+const ACQUIRE = script(`${TAKE_LOCK}
 for _, key in ipairs(KEYS) do
-  if not redis.call('SET', key, ARGV[1], 'NX', 'PX', ARGV[2]) then
-    if redis.call('PTTL', key) ~= -1 then return 0 end
-    redis.call('SET', key, ARGV[1], 'PX', ARGV[2])
-  end
+  if not takeLock(key, ARGV[1], ARGV[2]) then return 0 end
 end
 return #KEYS`);
 
@@ -47,6 +57,7 @@ return #KEYS`);
 export class FleetLock implements Locks {
   readonly #redlock: Redlock;
   readonly #isOnMain: boolean;
+  readonly #newValue = tokenMaker();
   readonly #holds = new ChurnMap<string, Hold>();
   readonly #renewal = setInterval(() => void this.#renewAll(), RENEW_EVERY_MS).unref();
   readonly #acquisitions: Batcher<string, LockAttempt>;
@@ -76,27 +87,14 @@ export class FleetLock implements Locks {
   }
 
   tryLock(keys: readonly string[]): Promise<LockAttempt[]> {
-    const releasing = keys.flatMap((key) => this.#holds.get(key)?.releasing ?? []);
-    if (releasing.length === 0) return this.#acquisitions.addAll(keys);
-    return Promise.all(releasing).then(() => this.#acquisitions.addAll(keys));
+    return this.#afterReleases(keys, () => this.#acquisitions.addAll(keys));
   }
 
-  close(): void {
-    clearInterval(this.#renewal);
+  offer(keys: readonly string[]): Promise<LockAttempt[] | string> {
+    return this.#isOnMain ? this.#afterReleases(keys, () => Promise.resolve(this.#newValue())) : this.tryLock(keys);
   }
 
-  async #acquire(keys: string[]): Promise<LockAttempt[]> {
-    try {
-      const { value } = await this.#redlock.acquire(keys, LEASE_MS);
-      return keys.map((key) => (this.#holds.get(key)?.value === value ? 'taken' : this.#hold(key, value)));
-    } catch (error) {
-      if (!(await wasContended(error))) return keys.map(() => 'unavailable');
-      // Redlock takes all keys or none, so one busy key must not hold up the others.
-      return keys.length === 1 ? ['taken'] : (await Promise.all(keys.map((key) => this.#acquire([key])))).flat();
-    }
-  }
-
-  #hold(key: string, value: string): Hold {
+  hold(key: string, value: string): HeldLock {
     const onFreed = (): void => {
       hold.releasing ??= RELEASED;
       this.#forget(hold);
@@ -105,6 +103,27 @@ export class FleetLock implements Locks {
     const hold: Hold = { key, value, release, shortcut: this.#isOnMain ? { value, onFreed } : undefined };
     this.#holds.set(key, hold);
     return hold;
+  }
+
+  close(): void {
+    clearInterval(this.#renewal);
+  }
+
+  // Else this process would find its own lock in its way.
+  #afterReleases<T>(keys: readonly string[], next: () => Promise<T>): Promise<T> {
+    const releases = keys.map((key) => this.#holds.get(key)?.releasing).filter((release) => release !== undefined);
+    return releases.length === 0 ? next() : Promise.all(releases).then(next);
+  }
+
+  async #acquire(keys: string[]): Promise<LockAttempt[]> {
+    try {
+      const { value } = await this.#redlock.acquire(keys, LOCK_LEASE_MS);
+      return keys.map((key) => (this.#holds.get(key)?.value === value ? 'taken' : this.hold(key, value)));
+    } catch (error) {
+      if (!(await wasContended(error))) return keys.map(() => 'unavailable');
+      // Redlock takes all keys or none, so one busy key must not hold up the others.
+      return keys.length === 1 ? ['taken'] : (await Promise.all(keys.map((key) => this.#acquire([key])))).flat();
+    }
   }
 
   // One round at a time, or those of a huge batch would pile up faster than Redis takes them.
@@ -120,7 +139,7 @@ export class FleetLock implements Locks {
     const holds = queued.filter(({ releasing }) => !releasing);
     if (holds.length === 0) return;
     try {
-      await this.#redlock.extend(this.#lockOf(holds), LEASE_MS);
+      await this.#redlock.extend(this.#lockOf(holds), LOCK_LEASE_MS);
     } catch (error) {
       if (holds.length > 1 && (await wasContended(error))) await Promise.all(holds.map((hold) => this.#extend([hold])));
     }

@@ -44,7 +44,7 @@ export class Instance {
     }));
     channel.on('message', (message: any) => coherence.member.receive(message));
     // Without locks every instance loads at once, which leaves everything to the fence.
-    const locks = { tryLock: async (keys: readonly string[]) => keys.map(() => 'unavailable' as const) };
+    const locks: any = { offer: async (keys: readonly string[]) => keys.map(() => 'unavailable' as const) };
     const markers = new Markers(link, coherence.history, 1024);
     const parts = { link, coherence, markers, entries, locks, tasks: new Tasks(), wakeups: new Wakeups(channel) };
     const host: any = { ...parts, events, tenancy: new Tenancy(undefined) };
