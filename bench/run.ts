@@ -26,7 +26,7 @@ const sections: Record<string, () => Promise<Row[][]>> = {
 const command = new Command('npm run bench --')
   .addArgument(new Argument('[sections...]', 'default: all').choices(Object.keys(sections)))
   .option('--only <pattern>', 'only the scenarios whose names match', (text) => new RegExp(text, 'i'))
-  .option('--rounds <count>', 'measured rounds per contender', Number, 9)
+  .option('--rounds <count>', 'measured rounds per contender', Number, 21)
   .addOption(new Option('--publish', 'write the results into docs/benchmarks.md').conflicts('only'))
   .parse();
 const { only, rounds, publish } = command.opts<{ only?: RegExp; rounds: number; publish?: true }>();

@@ -8,6 +8,8 @@ export interface Standing {
   contender: string;
   /** The median of the rounds. */
   perSecond: number;
+  /** Each round's calls per second. */
+  rates: number[];
   /** Half the distance between the quartiles, as a share of the median. */
   spread: number;
   /** Microseconds of CPU per call, in the contender's processes and in Redis. */
@@ -18,7 +20,7 @@ export interface Standing {
 
 type Round = Pick<Standing, 'perSecond' | 'nodeUs' | 'redisUs'>;
 
-const WARM_UP_ROUNDS = 6;
+const WARM_UP_ROUNDS = 16;
 const WORKER = new URL('contender.worker.ts', import.meta.url);
 
 /** Runs the contenders in turns against one fresh Redis, starting each round with a different one. */
@@ -56,7 +58,7 @@ export async function race(scenario: Scenario, rounds: number): Promise<Standing
 }
 
 async function runRound(
-  { callers = 1, roundMs = 300 }: Scenario,
+  { callers = 1, roundMs = 150 }: Scenario,
   workers: Worker[],
   servers: RedisServer[],
 ): Promise<Round> {
@@ -82,10 +84,14 @@ async function total<T>(items: T[], count: (item: T) => Promise<number>): Promis
   return (await Promise.all(items.map(count))).reduce((sum, each) => sum + each);
 }
 
-function summarise(rounds: Round[]): Round & { spread: number } {
-  const quantile = (field: keyof Round, share: number): number =>
-    rounds.map((round) => round[field]).sort((a, b) => a - b)[Math.round((rounds.length - 1) * share)]!;
-  const perSecond = quantile('perSecond', 0.5);
-  const spread = (quantile('perSecond', 0.75) - quantile('perSecond', 0.25)) / 2 / perSecond;
-  return { perSecond, spread, nodeUs: quantile('nodeUs', 0.5), redisUs: quantile('redisUs', 0.5) };
+function summarise(rounds: Round[]): Omit<Standing, 'contender'> {
+  const all = (field: keyof Round): number[] => rounds.map((round) => round[field]);
+  const rates = all('perSecond');
+  const perSecond = quantile(rates, 0.5);
+  const spread = (quantile(rates, 0.75) - quantile(rates, 0.25)) / 2 / perSecond;
+  return { perSecond, rates, spread, nodeUs: quantile(all('nodeUs'), 0.5), redisUs: quantile(all('redisUs'), 0.5) };
+}
+
+export function quantile(values: number[], share: number): number {
+  return values.toSorted((a, b) => a - b)[Math.round((values.length - 1) * share)]!;
 }

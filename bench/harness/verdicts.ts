@@ -1,4 +1,4 @@
-import type { Standing } from './race.js';
+import { quantile, type Standing } from './race.js';
 import type { Scenario } from './scenario.js';
 
 export interface Verdict {
@@ -11,11 +11,19 @@ export interface Verdict {
 
 export function verdictsOf({ name, targets = [{}] }: Scenario, [ours, ...others]: Standing[]): Verdict[] {
   return targets.map(({ against, atLeast }) => {
-    const rival = others
+    return others
       .filter(({ contender }) => against?.includes(contender) ?? true)
-      .reduce((fastest, other) => (other.perSecond > fastest.perSecond ? other : fastest));
-    return { path: name, ours: ours!, rival, ratio: ours!.perSecond / rival.perSecond, atLeast };
+      .map((rival) => ({ path: name, ours: ours!, rival, ratio: ratioOf(ours!, rival), atLeast }))
+      .reduce((worst, other) => (other.ratio < worst.ratio ? other : worst));
   });
+}
+
+/** Round by round, since a shared machine's speed changes from one second to the next. */
+function ratioOf(ours: Standing, rival: Standing): number {
+  return quantile(
+    ours.rates.map((rate, round) => rate / rival.rates[round]!),
+    0.5,
+  );
 }
 
 export function isMissed({ ratio, atLeast = 0 }: Verdict): boolean {

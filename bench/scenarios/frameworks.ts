@@ -4,7 +4,7 @@ import type { Subject } from '../subjects/subject.js';
 import { shapes, type Value } from '../values.js';
 
 const CONNECTIONS = 32;
-const HTTP_ROUND_MS = 600;
+const HTTP_ROUND_MS = 300;
 const keys = keysUpTo(1000);
 
 const hitsOf = (read: Subject['read']) => ({

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import * as v from 'valibot';
 import { cacheGroup } from '../coherence/groups.js';
 import { now } from '../common/clock.js';
@@ -33,6 +34,8 @@ export class GuardedCache<T> implements Cache<T> {
   readonly #reads: ReadPath;
   readonly #writes: WritePath;
   readonly #isPerTenant: boolean;
+  /** Before Node 24 a promise keeps its maker's asynchronous context alive, so one that lasts is made outside the call's. */
+  readonly #outsideCall = AsyncLocalStorage.snapshot();
   #keeper: FilterKeeper | undefined;
 
   constructor(parts: CacheParts, host: FilterHost, transactions: Transactions) {
@@ -60,11 +63,9 @@ export class GuardedCache<T> implements Cache<T> {
     try {
       const id = this.#idOf(key);
       const entry = this.#atHand(id);
-      if (entry !== undefined) return Promise.resolve(valueOf(entry, options));
+      if (entry !== undefined) return (entry.promise as Promise<T> | undefined) ?? this.#promiseOf(entry, options);
       const lookup = new Lookup(id, key);
-      return this.#read([lookup], singleSource(loader, this.#checked(options))).then(() =>
-        valueOf(lookup.answer!, options),
-      );
+      return this.#read([lookup], singleSource(loader, this.#checked(options)), () => valueOf(lookup.answer!, options));
     } catch (error) {
       return Promise.reject(error);
     }
@@ -78,14 +79,14 @@ export class GuardedCache<T> implements Cache<T> {
     if (!Array.isArray(keys)) throw new CachewallError('INVALID_ARGUMENT', 'getManyOrLoad needs an array of keys');
     const tenant = this.#tenant();
     const lookups = Array.from(keys, (key: Key) => new Lookup(scopedId(tenant, key), key));
-    await this.#read(lookups, manySource(loader, this.#checked(options)));
-    return lookups.map(({ answer }) => valueOf(answer!, options));
+    const values = (): Result<T>[] => lookups.map(({ answer }) => valueOf(answer!, options));
+    return await this.#read(lookups, manySource(loader, this.#checked(options)), values);
   }
 
   async get(key: Key): Promise<Result<T>> {
     const lookup = new Lookup(this.#idOf(key), key);
-    if (!this.#transactions.isInside) await this.#reads.read([lookup], undefined);
-    return lookup.answer && valueOf<T>(lookup.answer, undefined);
+    if (this.#transactions.isInside) return undefined;
+    return await this.#reads.read([lookup], undefined, () => lookup.answer && valueOf<T>(lookup.answer, undefined));
   }
 
   peek(key: Key, options?: ReadOptions<T>): Result<T> {
@@ -139,8 +140,8 @@ export class GuardedCache<T> implements Cache<T> {
 
   async limited<R>(load: (context: LoadContext) => Promise<R>): Promise<R> {
     const lookup = new Lookup(randomId(), '');
-    await this.#read([lookup], { load: async (_, context) => [uncached(await load(context))], skipsFilter: true });
-    return valueOf<R>(lookup.answer!, undefined) as R;
+    const source: Source = { load: async (_, context) => [uncached(await load(context))], skipsFilter: true };
+    return await this.#read([lookup], source, () => valueOf<R>(lookup.answer!, undefined) as R);
   }
 
   useFilter(options: FilterOptions): void {
@@ -172,15 +173,26 @@ export class GuardedCache<T> implements Cache<T> {
     return this.#transactions.isInside ? undefined : this.#reads.atHand(id);
   }
 
+  /** Callers who share a frozen value can share its promise too. */
+  #promiseOf(entry: Entry, options: ReadOptions<T> | undefined): Promise<Result<T>> {
+    const value = valueOf(entry, options);
+    if (entry.kind !== 'value' || !entry.snapshot.isShared) return Promise.resolve(value);
+    return (entry.promise = this.#outsideCall(resolved, value));
+  }
+
   #checked(options: ReadOptions<T> | undefined): ReadOptions<T> | undefined {
     if (options !== undefined) parseOptions(readOptionsSchema, options, `${this.#parts.space.label}: a read`);
     return options;
   }
 
-  #read(lookups: Lookup[], source: Source): Promise<void> {
-    if (!this.#transactions.isInside) return this.#reads.read(lookups, source);
-    return loadUncached(lookups, source, this.#parts.space.settings.timeout);
+  #read<R>(lookups: Lookup[], source: Source, result: () => R): Promise<R> {
+    if (!this.#transactions.isInside) return this.#reads.read(lookups, source, result);
+    return loadUncached(lookups, source, this.#parts.space.settings.timeout).then(result);
   }
+}
+
+function resolved<T>(value: T): Promise<T> {
+  return Promise.resolve(value);
 }
 
 function valueOf<T>(answer: Answer, options: ReadOptions<T> | undefined): Result<T> {

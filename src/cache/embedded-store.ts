@@ -1,4 +1,5 @@
 import { ignore } from '../common/deferred.js';
+import type { Seat } from '../redis/batcher.js';
 import type { Entry } from './entry.js';
 import type { LocalTier } from './local-tier.js';
 import type { CacheSpace } from './space.js';
@@ -18,8 +19,8 @@ export class EmbeddedStore implements SharedStore {
     this.#local = local;
   }
 
-  read(): Promise<undefined[]> {
-    return Promise.resolve([]);
+  read(): Seat<undefined> {
+    return { replies: Promise.resolve([]), index: 0 };
   }
 
   claim(requests: readonly ClaimRequest[]): Promise<Claim[]> {

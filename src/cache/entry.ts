@@ -13,6 +13,8 @@ export class Entry {
   readonly keptUntil: number;
   /** The tick of the eviction history up to which it is known not to have been evicted. */
   checkedAt: number;
+  /** Resolves with its value, once that is known to be shared. */
+  promise: Promise<unknown> | undefined = undefined;
 
   constructor(
     kind: EntryKind,

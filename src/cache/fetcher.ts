@@ -1,8 +1,8 @@
 import { now } from '../common/clock.js';
 import { CachewallError } from '../common/errors.js';
+import { repliesOf } from '../redis/batcher.js';
 import type { Entry } from './entry.js';
 import type { Flight } from './flight.js';
-import { idOf } from './lookup.js';
 import { Origin } from './origin.js';
 import type { Slot } from './origin-limit.js';
 import type { CacheParts } from './parts.js';
@@ -44,7 +44,7 @@ export class Fetcher {
 
   /** Gives the flights that are still in the air. */
   async #lookAgain(trip: Trip, flights: Flight[]): Promise<Flight[]> {
-    const entries = await this.#parts.store.read(flights.map(idOf));
+    const entries = await repliesOf(flights.map(({ id }) => this.#parts.store.read(id)));
     return flights.filter((flight, at) => !this.#landHit(trip, flight, entries[at]));
   }
 

@@ -1,4 +1,5 @@
 import { now } from '../common/clock.js';
+import { ignore } from '../common/deferred.js';
 import type { BloomFilter } from '../filter/filter.js';
 import { Entry, REJECTED } from './entry.js';
 import { idOf, type Lookup } from './lookup.js';
@@ -14,7 +15,7 @@ export class ReadPath {
 
   constructor(parts: CacheParts) {
     this.#parts = parts;
-    this.#misses = new Misses(parts, (lookup, source) => this.read([lookup], source));
+    this.#misses = new Misses(parts, (lookup, source) => this.read([lookup], source, ignore));
   }
 
   /** The answer if it needs no waiting and no refresh: the shortcut that nearly every call takes. */
@@ -30,8 +31,11 @@ export class ReadPath {
     return entry;
   }
 
-  /** Gives each lookup its answer. Without a source nothing is loaded, and what is not cached stays unanswered. */
-  async read(lookups: Lookup[], source: Source | undefined): Promise<void> {
+  /**
+   * Gives each lookup its answer, and then resolves with `result`, which spares the caller a promise of its own.
+   * Without a source nothing is loaded, and what is not cached stays unanswered.
+   */
+  async read<R>(lookups: Lookup[], source: Source | undefined, result: () => R): Promise<R> {
     const { coherence, local, store, meter } = this.#parts;
     const filter = source && !source.skipsFilter ? this.filter : undefined;
     const work = this.#parts.tasks.begin();
@@ -52,23 +56,26 @@ export class ReadPath {
         });
       }
 
-      if (open.length > 0) {
-        const entries = await store.read(open.map(idOf));
+      const seats = open.map(({ id }) => store.read(id));
+      const missed: Lookup[] = [];
+      for (let at = 0; at < seats.length;) {
+        const { replies } = seats[at]!;
+        const entries = await replies;
         time = now();
-        // Memory again, since a load may have landed meanwhile.
-        open = open.filter(
-          (lookup, at) =>
-            !this.#takeShared(lookup, entries[at], time) && !this.#take(lookup, local.get(lookup.id), 'local', time),
-        );
+        for (; seats[at]?.replies === replies; at++) {
+          if (!this.#takeShared(open[at]!, entries[seats[at]!.index], time)) missed.push(open[at]!);
+        }
       }
+      // Memory again, since a load may have landed meanwhile.
+      open = missed.filter((lookup) => !this.#take(lookup, local.get(lookup.id), 'local', time));
 
-      if (!source) return open.forEach(() => meter.count('miss'));
-      if (open.length > 0) await this.#misses.load(open, source);
+      if (!source) open.forEach(() => meter.count('miss'));
+      else if (open.length > 0) await this.#misses.load(open, source);
 
-      const due = lookups.filter(
-        ({ answer }) => answer instanceof Entry && time >= answer.softAt && time < answer.expiresAt,
-      );
-      if (due.length > 0) await this.#misses.refresh(due, source);
+      const isDue = ({ answer }: Lookup): boolean =>
+        answer instanceof Entry && time >= answer.softAt && time < answer.expiresAt;
+      if (source && lookups.some(isDue)) await this.#misses.refresh(lookups.filter(isDue), source);
+      return result();
     } finally {
       work.end();
     }

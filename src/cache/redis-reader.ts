@@ -4,7 +4,7 @@ import type { Coherence } from '../coherence/coherence.js';
 import type { Markers } from '../coherence/markers.js';
 import { ChurnMap } from '../common/churn-map.js';
 import { hasCode } from '../common/errors.js';
-import { Batcher, repliesOf, type Seat } from '../redis/batcher.js';
+import { Batcher, type Seat } from '../redis/batcher.js';
 import type { RedisLink } from '../redis/link.js';
 import { Entry } from './entry.js';
 import { type EntryKeys, fenceKey } from './entry-keys.js';
@@ -45,11 +45,11 @@ export class RedisReader {
   }
 
   /** Shares a read that is under way, unless an eviction may have outdated it. */
-  read(ids: readonly string[]): Promise<(Entry | undefined)[]> {
+  read(id: string): Seat<Entry | undefined> {
     const { tick } = this.#parts.coherence.history;
     if (tick !== this.#underWayAtTick) this.#underWay.clear();
     this.#underWayAtTick = tick;
-    return repliesOf(ids.map((id) => this.#underWay.get(id) ?? this.#begin(id)));
+    return this.#underWay.get(id) ?? this.#begin(id);
   }
 
   /** Sees every write that came before this call. */

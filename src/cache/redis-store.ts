@@ -1,4 +1,5 @@
 import { now } from '../common/clock.js';
+import type { Seat } from '../redis/batcher.js';
 import type { Entry } from './entry.js';
 import { EntryKeys } from './entry-keys.js';
 import { RedisReader } from './redis-reader.js';
@@ -25,8 +26,8 @@ export class RedisStore implements SharedStore {
     this.#turns = new RedisTurns(space, this.#keys, this.#reader, this.#writer, parts);
   }
 
-  read(ids: readonly string[]): Promise<(Entry | undefined)[]> {
-    return this.#reader.read(ids);
+  read(id: string): Seat<Entry | undefined> {
+    return this.#reader.read(id);
   }
 
   claim(requests: readonly ClaimRequest[]): Promise<Claim[]> {

@@ -44,8 +44,8 @@ export function isDense(array: readonly unknown[]): boolean {
     for (let index = 0; index < length; index++) if (!(index in array)) return false;
     return true;
   }
-  // Indexes are listed first, then `length`, then the rest.
-  const names = namesOf(array);
+  // Indexes are listed first, then `length`, then the rest, then symbols.
+  const names = Reflect.ownKeys(array);
   return names.length === length + 1 && names[length] === 'length';
 }
 

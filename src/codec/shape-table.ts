@@ -45,7 +45,7 @@ export class ShapeTable implements CodeBudget {
 
   /** What the stored signature that starts at `at` means in this process. */
   resolve(bytes: Buffer, at: number): Definition {
-    const known = this.#bySignature.get(int32At(bytes, at));
+    const known = this.#bySignature.peek(int32At(bytes, at));
     const isCurrent = known?.signature.isAt(bytes, at) && known.twins === this.#classes.twinCount;
     return isCurrent ? known!.definition : this.#parse(bytes, at);
   }

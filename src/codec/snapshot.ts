@@ -6,18 +6,20 @@ import type { Tape } from './tape.js';
 export interface Snapshot<T> {
   /** An estimate of the memory that it keeps alive. */
   readonly heapBytes: number;
+  /** True once every `read` is known to give the same frozen value. */
+  readonly isShared?: boolean;
   /** A private copy or, when immutable, the deeply frozen value. */
   read(): T;
 }
 
 export class TapeSnapshot<T> implements Snapshot<T> {
   readonly tape: Tape;
+  isShared = false;
   readonly #immutable: boolean;
   readonly #wideCharacters: number | undefined;
   #heapBytes = 0;
-  /** A built value: for the next reader, or for all of them if `#shared`. */
+  /** A built value: for the next reader, or for all of them if `isShared`. */
   #built: T | undefined;
-  #shared = false;
 
   constructor(tape: Tape, immutable: boolean, wideCharacters?: number) {
     this.#wideCharacters = wideCharacters;
@@ -30,10 +32,10 @@ export class TapeSnapshot<T> implements Snapshot<T> {
   }
 
   read(): T {
-    if (this.#shared) return this.#built as T;
+    if (this.isShared) return this.#built as T;
     if (this.#built === undefined) this.prepare();
     const value = this.#built as T;
-    if (!this.#shared) this.#built = undefined;
+    if (!this.isShared) this.#built = undefined;
     return value;
   }
 
@@ -41,7 +43,7 @@ export class TapeSnapshot<T> implements Snapshot<T> {
   prepare(): this {
     const player = new TapePlayer(this.tape, this.#immutable);
     this.#built = player.play() as T;
-    this.#shared = this.#immutable && player.shareable;
+    this.isShared = this.#immutable && player.shareable;
     return this;
   }
 }

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Redis } from 'ioredis';
+import { now } from '../../common/clock.js';
 import { scanNode } from '../scan.js';
 import { type Info, type Server, unlessForbidden } from '../server.js';
 
@@ -56,10 +57,10 @@ async function readConfig(server: Server, node: Redis): Promise<Info> {
 // SCAN follows hash order, so its first keys are a fair sample.
 async function sampleKeys(server: Server, node: Redis): Promise<SampledKey[]> {
   const sample: SampledKey[] = [];
-  const start = performance.now();
+  const start = now();
   for await (const names of scanNode(server, node, '*', SAMPLE_PACE)) {
     const ttls = await Promise.all(names.map((name) => server.send<number>('pttl', name)));
-    const elapsed = performance.now() - start;
+    const elapsed = now() - start;
     for (const [index, ttl] of ttls.entries()) {
       if (ttl !== -2) sample.push({ name: names[index]!, expiresIn: ttl === -1 ? undefined : ttl + elapsed });
     }
