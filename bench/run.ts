@@ -19,7 +19,7 @@ const sections: Record<string, () => Promise<Row[][]>> = {
   others: () => raceAll(scenarios.others, false),
   behaviour: async () => [await behaviourRows()],
   scale: async () => [await scaleRows()],
-  dedup: async () => [await dedupMemoryTable()],
+  dedup: async () => [await dedupMemoryTable(complete ?? false)],
   bigkeys: async () => [await bigKeyTable()],
 };
 
@@ -27,9 +27,17 @@ const command = new Command('npm run bench --')
   .addArgument(new Argument('[sections...]', 'default: all').choices(Object.keys(sections)))
   .option('--only <pattern>', 'only the scenarios whose names match', (text) => new RegExp(text, 'i'))
   .option('--rounds <count>', 'measured rounds per contender', Number, 21)
-  .addOption(new Option('--publish', 'write the results into docs/benchmarks.md').conflicts('only'))
+  .option('--complete', 'every cell of the dedup table, which needs 4 GB of memory')
+  .addOption(
+    new Option('--publish', 'write the results into docs/benchmarks.md').conflicts('only').implies({ complete: true }),
+  )
   .parse();
-const { only, rounds, publish } = command.opts<{ only?: RegExp; rounds: number; publish?: true }>();
+const { only, rounds, complete, publish } = command.opts<{
+  only?: RegExp;
+  rounds: number;
+  complete?: true;
+  publish?: true;
+}>();
 
 async function raceAll(list: Scenario[], isCharted: boolean): Promise<Row[][]> {
   const verdicts: Verdict[] = [];

@@ -6,10 +6,10 @@ import { createInstance } from '../../test/dedup/instance.js';
 import { type RedisServer, startRedis } from '../../test/support/redis-server.js';
 import { figure, type Row } from '../harness/tables.js';
 
-export type Contender = DedupLayout | 'naive';
-export type IdKind = keyof typeof ID_KINDS;
+type Contender = DedupLayout | 'naive';
+type IdKind = keyof typeof ID_KINDS;
 
-export interface MemoryRow {
+interface MemoryRow {
   ids: number;
   idKind: IdKind;
   eventsPerId: number;
@@ -19,7 +19,7 @@ export interface MemoryRow {
   packedShare: number;
 }
 
-export const SIZES = [10_000, 100_000, 1_000_000];
+const SIZES = [10_000, 100_000, 1_000_000];
 
 const CONTENDERS: Contender[] = ['naive', 'key', 'hash', 'intset', 'bitmap', 'packed'];
 const EVENTS_PER_ID = [1, 4, 20];
@@ -37,13 +37,12 @@ const ID_KINDS = {
 };
 
 /**
- * A row for each size, kind of id and number of events per id. To keep to a few minutes above 10,000 ids, only hex ids
- * go on to 4 and 20 events, contenders other than `packed` and `bitmap` stop at 400,000 events, and those two, whose
- * size changes only when a slot opens a new byte, are sent only those slots. `complete` takes no such short cut.
+ * A row for each size, kind of id and number of events per id. Unless it is `complete`, above 10,000 ids only hex ids go
+ * on to 4 and 20 events, and contenders other than `packed` and `bitmap` stop at 400,000 events.
  */
-export async function dedupMemoryRows(sizes = SIZES, { complete = false } = {}): Promise<MemoryRow[]> {
+async function dedupMemoryRows(complete: boolean): Promise<MemoryRow[]> {
   const rows: MemoryRow[] = [];
-  for (const ids of sizes) {
+  for (const ids of SIZES) {
     const inFull = complete || ids <= SMALL;
     for (const idKind of Object.keys(ID_KINDS) as IdKind[]) {
       const stages = inFull || idKind === 'hex' ? EVENTS_PER_ID : [1];
@@ -51,7 +50,8 @@ export async function dedupMemoryRows(sizes = SIZES, { complete = false } = {}):
       for (const contender of CONTENDERS) {
         const keepsBits = contender === 'packed' || contender === 'bitmap';
         const affordable = stages.filter((events) => inFull || keepsBits || ids * events <= MOST_EVENTS_FOR_OTHERS);
-        const measured = await measure(contender, ids, idKind, affordable, keepsBits && !inFull);
+        // Their size changes only when a slot opens a new byte, so large runs send only those slots.
+        const measured = await measure(contender, ids, idKind, affordable, keepsBits && ids > SMALL);
         measured.forEach((bytes, stage) => (cells[stage]![contender] = bytes));
       }
       for (const [stage, bytesPerEvent] of cells.entries()) {
@@ -132,8 +132,8 @@ async function settledMemory(admin: Redis): Promise<number> {
   }
 }
 
-export async function dedupMemoryTable(): Promise<Row[]> {
-  return (await dedupMemoryRows()).map(({ ids, idKind, eventsPerId, bytesPerEvent, packedShare }) => ({
+export async function dedupMemoryTable(complete: boolean): Promise<Row[]> {
+  return (await dedupMemoryRows(complete)).map(({ ids, idKind, eventsPerId, bytesPerEvent, packedShare }) => ({
     Ids: ids.toLocaleString('en'),
     Kind: idKind,
     'Events per id': eventsPerId,

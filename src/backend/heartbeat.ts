@@ -1,6 +1,5 @@
 import type { Fleet } from '../coherence/fleet.js';
 import { isHubMessage, LEASE_MS } from '../coherence/hub.js';
-import { now } from '../common/clock.js';
 import type { Channel } from '../redis/channel.js';
 import type { RedisLink } from '../redis/link.js';
 
@@ -38,7 +37,7 @@ export class Heartbeat {
   async joined(): Promise<void> {
     await this.#link.ready();
     if (!this.#link.isDown) await this.#fleet.member.awaitLease(FIRST_LEASE_WAIT_MS);
-    if (now() >= this.#fleet.trustedUntil) await this.#fleet.settle();
+    if (this.#fleet.hasLapsed) await this.#fleet.settle();
   }
 
   stop(): void {

@@ -1,7 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import * as v from 'valibot';
 import { cacheGroup } from '../coherence/groups.js';
-import { now } from '../common/clock.js';
 import { CachewallError } from '../common/errors.js';
 import { type Key, keyId, scopedId } from '../common/keys.js';
 import { duration, parseOptions } from '../common/options.js';
@@ -105,7 +104,7 @@ export class GuardedCache<T> implements Cache<T> {
     assertFunction(write, 'The write');
     assertFunction(keyOf, 'The key');
     const tenant = this.#tenant();
-    if (now() >= coherence.trustedUntil) await coherence.settle();
+    if (coherence.hasLapsed) await coherence.settle();
     const startedAt = coherence.history.tick;
     const result = await write();
     const key = keyOf(result);
@@ -132,7 +131,7 @@ export class GuardedCache<T> implements Cache<T> {
     const { coherence, meter } = this.#parts;
     const filter = this.#keeper?.filter;
     if (!filter || this.#transactions.isInside) return true;
-    if (now() >= coherence.trustedUntil) await coherence.settle();
+    if (coherence.hasLapsed) await coherence.settle();
     const mightExist = filter.isMirrored ? !filter.rejects(id) : (await filter.lookUp([id]))(0);
     if (!mightExist) meter.count('filterRejection');
     return mightExist;

@@ -1,4 +1,3 @@
-import { now } from '../common/clock.js';
 import type { Seat } from '../redis/batcher.js';
 import type { Entry } from './entry.js';
 import { EntryKeys } from './entry-keys.js';
@@ -52,7 +51,7 @@ export class RedisStore implements SharedStore {
     }
     const fence = await entries.seize(key);
     return async () => {
-      if (now() >= coherence.trustedUntil) await coherence.settle();
+      if (coherence.hasLapsed) await coherence.settle();
       if ((await this.#writer.write(key, fence, entry, payload)) === 'outdated') await entries.erase(key);
     };
   }

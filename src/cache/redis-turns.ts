@@ -12,7 +12,7 @@ import type { Wakeups } from './wakeups.js';
 
 /** A fence outlives its load's deadline by this much, to cover the write. */
 const FENCE_SPARE_MS = 5000;
-const CLAIMS_PER_BATCH = 32;
+const CLAIMS_PER_BATCH = 16;
 
 export interface TurnParts extends WriterParts {
   readonly locks: Locks;

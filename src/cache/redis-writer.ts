@@ -8,7 +8,7 @@ import type { EntryKeys } from './entry-keys.js';
 import type { Fence, RedisEntries, Write, Written } from './redis-entries.js';
 import type { ReaderParts } from './redis-reader.js';
 
-const WRITES_PER_BATCH = 32;
+const WRITES_PER_BATCH = 16;
 
 export interface WriterParts extends ReaderParts {
   readonly coherence: Fleet;

@@ -3,13 +3,7 @@ import { quote } from '../common/errors.js';
 import { DECLARE_IT } from './kinds.js';
 import { Refusal } from './refusal.js';
 
-type Lookup = (this: object, key: string | number) => unknown;
-
-// These tell an accessor from data without allocating a descriptor for each property.
-const { __lookupGetter__: getterOf, __lookupSetter__: setterOf } = Object.prototype as Record<
-  '__lookupGetter__' | '__lookupSetter__',
-  Lookup
->;
+const { __lookupGetter__: getterOf } = Object.prototype as { __lookupGetter__(this: object, index: number): unknown };
 
 // Listing an array's keys makes a string of each index. Only `inspect` can list the other keys alone.
 const LONGEST_LISTED = 64;
@@ -24,12 +18,12 @@ export function namesOf(object: object): string[] {
 
 /** The value of an own property. A getter is refused without being run: it may start a query. */
 export function dataAt(object: object, key: string | number): unknown {
-  if (getterOf.call(object, key) === undefined) {
-    const value = (object as Record<string, unknown>)[key];
-    if (value !== undefined || setterOf.call(object, key) === undefined) return value;
-  } else if (key === 'stack' && types.isNativeError(object)) {
-    return object.stack;
-  }
+  // V8 describes a named property quickly, but not an element.
+  const element = typeof key === 'number' && !getterOf.call(object, key) ? (object as unknown[])[key] : undefined;
+  if (element !== undefined) return element;
+  const property = Object.getOwnPropertyDescriptor(object, key);
+  if (property === undefined || property.writable !== undefined) return property?.value;
+  if (key === 'stack' && types.isNativeError(object)) return object.stack;
   throw new Refusal(
     'is a getter or setter, such as a lazy TypeORM relation',
     'Copy the values that you need into plain data, or make the relation eager',

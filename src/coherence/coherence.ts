@@ -6,6 +6,8 @@ export interface Coherence {
   readonly history: EvictionHistory;
   /** Memory may be read until this time on the monotonic clock. After it, await `settle` first. */
   readonly trustedUntil: number;
+  /** Whether `trustedUntil` has passed. */
+  readonly hasLapsed: boolean;
   /** False while shared state may lack an eviction, or this instance may miss one: then it must not be used. */
   readonly inTouch: boolean;
   /** How far this instance has heard. */

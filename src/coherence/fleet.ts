@@ -46,6 +46,10 @@ export class Fleet implements Coherence {
     return this.member.trustedUntil;
   }
 
+  get hasLapsed(): boolean {
+    return now() >= this.trustedUntil;
+  }
+
   get inTouch(): boolean {
     return this.member.trustsHub && this.#outbox.size === 0;
   }
@@ -68,7 +72,7 @@ export class Fleet implements Coherence {
 
   async evict(evictions: readonly Eviction[], write?: () => Promise<void>): Promise<boolean> {
     // A lease may empty memory, which would void a value that is on its way: the first `set` of a new wall, say.
-    if (now() >= this.trustedUntil) await this.settle();
+    if (this.hasLapsed) await this.settle();
     // Applied here at once, and again when it comes back. A put counts its key's evictions, so it must cause just one.
     this.history.apply(evictions.filter(([kind]) => kind !== 'put'));
     try {

@@ -11,6 +11,8 @@ export class Solo implements Coherence {
   readonly position: Position = { epoch: 0, seq: 0 };
   readonly clockOffset = Date.now() - now();
   trustedUntil = Infinity;
+  /** There is never anything to wait for. */
+  readonly hasLapsed = false;
   readonly #events: Events;
 
   constructor(events: Events) {

@@ -27,6 +27,12 @@ export class ChurnMap<K, V> {
     this.#map = new Map(this.#map);
   }
 
+  take(key: K): V | undefined {
+    const value = this.#map.get(key);
+    if (value !== undefined) this.delete(key);
+    return value;
+  }
+
   clear(): void {
     if (this.#map.size > 0) this.#map = new Map();
   }

@@ -42,7 +42,9 @@ const FULL_BATCHES_UNDER_WAY = 16;
  */
 export class Batcher<Request, Reply> {
   readonly #options: BatcherOptions<Request, Reply>;
-  readonly #open = new ChurnMap<number | string, Batch<Request, Reply>>();
+  /** The open batch that was used last. It is most often the only one, and then the map is left alone. */
+  #latest: Batch<Request, Reply> | undefined;
+  readonly #otherOpen = new ChurnMap<number | string, Batch<Request, Reply>>();
   #firstWaiting: Batch<Request, Reply> | undefined;
   #lastWaiting: Batch<Request, Reply> | undefined;
   #weightUnderWay = 0;
@@ -73,7 +75,7 @@ export class Batcher<Request, Reply> {
 
   seat(request: Request): Seat<Reply> {
     const seat = this.#place(request);
-    if (!this.#scheduled && this.#open.size > 0) {
+    if (!this.#scheduled && (this.#latest || this.#otherOpen.size > 0)) {
       this.#scheduled = true;
       // Later than nextTick, so that requests from different sockets share a batch too.
       setImmediate(this.#flush);
@@ -82,13 +84,20 @@ export class Batcher<Request, Reply> {
   }
 
   #place(request: Request): Seat<Reply> {
-    const group = this.#options.groupOf?.(request) ?? 0;
-    let batch = this.#open.get(group);
-    if (!batch) this.#open.set(group, (batch = new Batch(group)));
+    const batch = this.#batchFor(this.#options.groupOf?.(request) ?? 0);
     const seat = { replies: batch.promise, index: batch.requests.push(request) - 1 };
     batch.weight += this.#options.weightOf?.(request) ?? 1;
-    if (this.#isQuiet || batch.weight >= this.#options.maxWeight) this.#close(batch);
+    if (this.#isQuiet || batch.weight >= this.#options.maxWeight) {
+      this.#latest = undefined;
+      this.#close(batch);
+    }
     return seat;
+  }
+
+  #batchFor(group: number | string): Batch<Request, Reply> {
+    if (this.#latest?.group === group) return this.#latest;
+    if (this.#latest) this.#otherOpen.set(this.#latest.group, this.#latest);
+    return (this.#latest = this.#otherOpen.take(group) ?? new Batch(group));
   }
 
   readonly #flush = (): void => {
@@ -97,11 +106,14 @@ export class Batcher<Request, Reply> {
   };
 
   #closeAll(): void {
-    for (const batch of this.#open.values()) this.#close(batch);
+    const batches = this.#otherOpen.size > 0 ? this.#otherOpen.values() : [];
+    if (this.#latest) batches.push(this.#latest);
+    this.#otherOpen.clear();
+    this.#latest = undefined;
+    for (const batch of batches) this.#close(batch);
   }
 
   #close(batch: Batch<Request, Reply>): void {
-    this.#open.delete(batch.group);
     this.#isQuiet = false;
     if (this.#firstWaiting) this.#lastWaiting!.next = batch;
     else this.#firstWaiting = batch;

@@ -1,12 +1,15 @@
 import { setImmediate } from 'node:timers';
+import { now } from '../common/clock.js';
 
-/**
- * Calls `expire` after `ms`, unless the returned function is called first.
- * The verdict waits one more turn of the event loop: if this process stalled, the reply is already in the socket.
- */
+/** Waits `ms` and one more turn of the event loop: if this process stalled, an awaited reply is already in the socket. */
+export function afterTimeout(ms: number, judge: (time: number) => void): NodeJS.Timeout {
+  return setTimeout(() => setImmediate(judge, now()), ms);
+}
+
+/** Calls `expire` after `ms`, unless the returned function is called first. */
 export function startDeadline(ms: number, expire: () => void): () => void {
   let cancelled = false;
-  const timer = setTimeout(() => setImmediate(() => cancelled || expire()), ms);
+  const timer = afterTimeout(ms, () => cancelled || expire());
   return () => {
     cancelled = true;
     clearTimeout(timer);

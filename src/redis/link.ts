@@ -6,7 +6,7 @@ import { CachewallError, messageOf } from '../common/errors.js';
 import { type Client, isCluster, keyPrefixOf, openClient, type RedisTarget, serverOptionsOf } from './client.js';
 import { Corker } from './corker.js';
 import { within } from './deadline.js';
-import { Deadlines } from './deadlines.js';
+import { DeadlineQueue } from './deadline-queue.js';
 import { masterAt, mastersOf, type ServerRun, slotOwners } from './masters.js';
 import { CONNECT_WAIT_MS, Prober } from './prober.js';
 import { evaluate, type RedisArgument, type Script } from './script.js';
@@ -47,7 +47,7 @@ export class RedisLink extends EventEmitter<LinkEvents> {
   servers: readonly ServerRun[] = [];
   readonly #prober: Prober;
   readonly #corker: Corker;
-  readonly #deadlines: Deadlines;
+  readonly #deadlines: DeadlineQueue;
   readonly #firstAnswer = new Deferred<void>();
   #state: 'connecting' | 'up' | 'down' | 'closed' = 'connecting';
   #failure = new CachewallError('UNAVAILABLE', 'Redis is not connected yet');
@@ -57,7 +57,7 @@ export class RedisLink extends EventEmitter<LinkEvents> {
     this.prefix = `${keyPrefixOf(target)}${prefix}:`;
     this.timeout = timeout;
     this.client = openClient(target);
-    this.#deadlines = new Deadlines(timeout);
+    this.#deadlines = new DeadlineQueue(timeout);
     this.#corker = new Corker(this.client);
     this.#prober = new Prober(this.client, timeout, {
       onAnswer: (servers) => this.#recover(servers),
@@ -106,8 +106,8 @@ export class RedisLink extends EventEmitter<LinkEvents> {
   call<T>(send: (client: Client) => Promise<T>): Promise<T> {
     if (this.isDown) return Promise.reject(this.#failure);
     return new Promise<T>((resolve, reject) => {
+      if (!this.#deadlines.isEmpty) this.#corker.beforeCommand();
       const deadline = this.#deadlines.start(() => reject(this.#trip(`no answer within ${this.timeout} ms`)));
-      this.#corker.beforeCommand();
       const sent =
         this.#state === 'up'
           ? send(this.client)

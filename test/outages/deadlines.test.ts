@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, describe, expect, it, jest } from '@jest/globals';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { Deadlines } from '../../src/redis/deadlines.js';
+import { DeadlineQueue } from '../../src/redis/deadline-queue.js';
 
 describe('the deadlines of Redis calls', () => {
   beforeEach(() => void jest.useFakeTimers());
@@ -14,7 +14,7 @@ describe('the deadlines of Redis calls', () => {
   }
 
   it('expire a silent call on time, though other calls are answered quickly', async () => {
-    const [deadlines, expire] = [new Deadlines(100), jest.fn()];
+    const [deadlines, expire] = [new DeadlineQueue(100), jest.fn()];
     deadlines.start(expire);
     for (let call = 0; call < 9; call++) {
       const quick = deadlines.start(expire);
@@ -30,7 +30,7 @@ describe('the deadlines of Redis calls', () => {
     ['one length after the backlog stops moving', 5, 490],
     ['after twenty lengths in any case', 24, 1990],
   ])('let a call wait behind a burst, and expire it %s', async (_, ahead, lastSafeMs) => {
-    const [deadlines, expire] = [new Deadlines(100), jest.fn()];
+    const [deadlines, expire] = [new DeadlineQueue(100), jest.fn()];
     const burst = Array.from({ length: ahead + 1 }, () => deadlines.start(expire));
     for (const deadline of burst.slice(0, ahead)) {
       await pass(80);

@@ -1,13 +1,14 @@
-import { setImmediate } from 'node:timers';
-import { ChurnMap } from '../common/churn-map.js';
 import { now } from '../common/clock.js';
+import { afterTimeout } from './deadline.js';
 
 /** How many lengths a call may wait in all behind a backlog. */
 const MOST_LENGTHS = 20;
 
 export interface Deadline {
   readonly startedAt: number;
-  readonly expire: () => void;
+  /** Undefined once the call has ended. */
+  expire: (() => void) | undefined;
+  next: Deadline | undefined;
 }
 
 /**
@@ -15,9 +16,10 @@ export interface Deadline {
  * While calls that have waited long keep being answered, Redis is working through a burst of ours. That is no outage,
  * so the calls behind them count from the last such answer.
  */
-export class Deadlines {
+export class DeadlineQueue {
   readonly #ms: number;
-  readonly #running = new ChurnMap<Deadline, Deadline>();
+  #oldest: Deadline | undefined;
+  #newest: Deadline | undefined;
   #backlogMovedAt = -Infinity;
   #isArmed = false;
 
@@ -25,36 +27,51 @@ export class Deadlines {
     this.#ms = ms;
   }
 
+  get isEmpty(): boolean {
+    return this.#oldest === undefined;
+  }
+
   start(expire: () => void): Deadline {
-    const deadline = { startedAt: now(), expire };
-    this.#running.set(deadline, deadline);
+    const deadline = { startedAt: now(), expire, next: undefined };
+    if (this.#newest) this.#newest.next = deadline;
+    else this.#oldest = deadline;
+    this.#newest = deadline;
     if (!this.#isArmed) this.#arm(this.#ms);
     return deadline;
   }
 
   answered(deadline: Deadline): void {
-    if (!this.#running.get(deadline)) return;
-    this.#running.delete(deadline);
+    if (!deadline.expire) return;
+    this.#end(deadline);
     const time = now();
     if (time - deadline.startedAt > this.#ms / 2) this.#backlogMovedAt = time;
   }
 
-  // The verdict waits one more turn of the event loop: if this process stalled, the reply is already in the socket.
+  #end(deadline: Deadline): void {
+    deadline.expire = undefined;
+    for (let ended = this.#oldest; ended && !ended.expire; ended = this.#oldest) {
+      this.#oldest = ended.next;
+      // Else one that had reached the old generation would keep all later ones through the young collections.
+      ended.next = undefined;
+    }
+    if (!this.#oldest) this.#newest = undefined;
+  }
+
   #arm(ms: number): void {
     this.#isArmed = true;
-    setTimeout(() => setImmediate(this.#expireUpTo, now()), ms).unref();
+    afterTimeout(ms, this.#expireUpTo).unref();
   }
 
   readonly #expireUpTo = (time: number): void => {
-    for (const deadline of this.#running.values()) {
-      const { startedAt } = deadline;
+    while (this.#oldest) {
+      const { startedAt, expire } = this.#oldest;
       const endsAt = Math.min(
         Math.max(startedAt, this.#backlogMovedAt) + this.#ms,
         startedAt + MOST_LENGTHS * this.#ms,
       );
       if (endsAt > time) return this.#arm(Math.max(1, endsAt - now()));
-      this.#running.delete(deadline);
-      deadline.expire();
+      this.#end(this.#oldest);
+      expire!();
     }
     this.#isArmed = false;
   };
