@@ -1,6 +1,9 @@
 import { describe, expect, it, jest } from '@jest/globals';
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { setTimeout as elapse } from 'node:timers/promises';
+import { Absence } from '../../src/cache/results.js';
 import { uncached } from '../../src/index.js';
+import { heapMeter } from '../soak/heap.js';
 import { eventually, uniquePrefix as name } from '../support/wait.js';
 import { BACKENDS, pausedLoader, useWalls } from '../support/walls.js';
 
@@ -73,6 +76,31 @@ describe.each(BACKENDS)('reading through a cache (%s)', (backend) => {
     const first = await cache.getOrLoad(1, () => ({ list: [1] }));
     expect(await cache.get(1)).toBe(first);
     expect(() => first.list.push(2)).toThrow(/not extensible/);
+  });
+
+  it('shares a hit only while its frozen value is current, and never an absent result or a RegExp', async () => {
+    const cache = await open({ immutable: true });
+    const read = (key, options?) => cache.getOrLoad(key, () => ({ row: 'old' }), options);
+    for (let hit = 0; hit < 3; hit++) expect(await read(1)).toEqual({ row: 'old' });
+    await cache.set(1, { row: 'new' });
+    expect(await read(1)).toEqual({ row: 'new' });
+
+    await cache.getOrLoad(2, () => new Absence('gone'));
+    expect([await read(2), await read(2, { absent: (reason) => reason })]).toEqual([null, 'gone']);
+    await cache.getOrLoad(3, () => ({ pattern: /a/g }));
+    expect((await read(3)).pattern).not.toBe((await read(3)).pattern);
+  });
+
+  it('keeps nothing of the request that first hit a frozen value', async () => {
+    const cache = await open({ immutable: true });
+    const requests = new AsyncLocalStorage();
+    await cache.getOrLoad(1, () => ({ row: 1 }));
+    const request = new WeakRef({});
+    await requests.run(request.deref(), () => cache.getOrLoad(1, () => null));
+    const collect = heapMeter();
+    await eventually(() => expect((collect(), request.deref())).toBeUndefined());
+    requests.disable();
+    expect(cache.stats().localHits).toBe(1);
   });
 
   it('returns a value that cannot be restored, and reports where the fault is', async () => {

@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { expectCoherent, HUB, PREFIX, useFleet } from '../support/fleet.js';
+import { entryKey, expectCoherent, HUB, PREFIX, useFleet } from '../support/fleet.js';
 import type { RedisServer } from '../support/redis-server.js';
 import { eventually } from '../support/wait.js';
 
@@ -58,6 +58,18 @@ describe('as a neighbour on a shared Redis', () => {
     const channels = commands.filter(([name]) => name === 'publish').map(([, channel]) => channel!);
     expect(channels.filter((channel) => !channel.startsWith(`${PREFIX}:`))).toEqual([]);
     expect(fleet.errors).toEqual([]);
+  });
+
+  it('fills a miss with one read and two scripts, and leaves only the entry', async () => {
+    const redis = await fleet.redis();
+    const cache = (await fleet.join(redis.url)).wall.cache('plain');
+    await cache.getOrLoad('warm', () => 'row');
+    const commands = await commandsOf(redis, () => cache.getOrLoad('cold', () => 'row'));
+    const entry = entryKey('cold', 'plain');
+    const sent = commands.filter(([name, ...args]) => /^(mget|evalsha)$/.test(name!) && args.includes(entry));
+    expect(sent.map(([name]) => name)).toEqual(['mget', 'evalsha', 'evalsha']);
+    expect(commands).toContainEqual(['set', `${entry}:lock`, expect.any(String), 'NX', 'PX', '2000']);
+    expect(await redis.admin.keys(`${entry}*`)).toEqual([entry]);
   });
 
   it('evicts a tag or clears a cache with the same commands for ten entries or ten thousand', async () => {

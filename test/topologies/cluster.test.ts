@@ -53,6 +53,24 @@ describe('a Cluster of three masters', () => {
     expect(fleet.errors.filter(({ message }) => message.includes('CROSSSLOT'))).toEqual([]);
   });
 
+  it('confirms no eviction on a master that is yet to be given the entry', async () => {
+    const cluster = fleet.own(await startCluster());
+    const [a, b] = await joinTwo(cluster);
+    const [onA, onB] = [a, b].map(({ wall }) => wall.cache<string>('rows2', { version: 2, ttl: '1h' }));
+    await onB!.getOrLoad(1, () => 'old');
+    const key = entryKey(1, 'rows2');
+    const from = cluster.masterOf(key);
+    const to = cluster.masters().find((master) => master !== from)!;
+    const slot = await from.admin.cluster('KEYSLOT', key);
+    await to.admin.call('CLUSTER', 'SETSLOT', slot, 'IMPORTING', await from.admin.cluster('MYID'));
+    await from.admin.call('CLUSTER', 'SETSLOT', slot, 'MIGRATING', await to.admin.cluster('MYID'));
+
+    expect(await onA!.evict(1)).toBe(false);
+    await cluster.moveSlots([slot], to);
+    await connected(a.wall, b.wall);
+    expect(await onB!.get(1)).toBeUndefined();
+  });
+
   it('replays evictions that a failover lost, on the master of an entry and then on that of the hub', async () => {
     const cluster = fleet.own(await startCluster({ replicas: 1 }));
     await outliveClockSlack(cluster.nodes.at(-1)!);
