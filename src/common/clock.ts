@@ -1,9 +1,6 @@
-import process from 'node:process';
-
-/** Milliseconds on the monotonic clock. Fake timers move it, and it needs no global getter, as `performance` does. */
+/** Milliseconds on the monotonic clock. It reads the global each time, so that a user's fake timers move it. */
 export function now(): number {
-  const time = process.hrtime();
-  return time[0] * 1e3 + time[1] * 1e-6;
+  return performance.now();
 }
 
 /** Resolves after `ms`, without keeping the process alive. */

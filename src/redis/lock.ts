@@ -61,8 +61,8 @@ export class FleetLock implements Locks {
   readonly #holds = new ChurnMap<string, Hold>();
   readonly #renewal = setInterval(() => void this.#renewAll(), RENEW_EVERY_MS).unref();
   readonly #acquisitions: Batcher<string, LockAttempt>;
-  readonly #extensions = batchByValue((holds) => this.#extend(holds));
-  readonly #releases = batchByValue((holds) => this.#release(holds));
+  readonly #extensions: Batcher<Hold, void>;
+  readonly #releases: Batcher<Hold, void>;
   #isRenewing = false;
 
   constructor(main: RedisLink, lockNodes: readonly RedisLink[] | undefined) {
@@ -79,10 +79,13 @@ export class FleetLock implements Locks {
     scripts.set(acquireScript.hash, ACQUIRE);
     for (const { hash, value } of [extendScript, releaseScript]) scripts.set(hash, script(value));
     const slotted = nodes.find((node) => node.isCluster);
+    const slotOf = (key: string): number => slotted?.slotOf(key) ?? 0;
+    this.#extensions = batchByLock((holds) => this.#extend(holds), slotOf);
+    this.#releases = batchByLock((holds) => this.#release(holds), slotOf);
     this.#acquisitions = new Batcher({
       send: (keys) => this.#acquire(keys),
       maxWeight: KEYS_PER_COMMAND,
-      groupOf: (key) => slotted?.slotOf(key) ?? 0,
+      groupOf: slotOf,
     });
   }
 
@@ -166,11 +169,12 @@ export class FleetLock implements Locks {
   }
 }
 
-function batchByValue(send: (holds: Hold[]) => Promise<void>): Batcher<Hold, void> {
+/** One Redlock lock has one value, and keys of one Cluster slot. */
+function batchByLock(send: (holds: Hold[]) => Promise<void>, slotOf: (key: string) => number): Batcher<Hold, void> {
   return new Batcher({
     send: (holds) => send(holds).then(() => []),
     maxWeight: KEYS_PER_COMMAND,
-    groupOf: (hold) => hold.value,
+    groupOf: ({ key, value }) => `${slotOf(key)} ${value}`,
   });
 }
 

@@ -1,5 +1,4 @@
 import { describe, expect, jest, test } from '@jest/globals';
-import { stoppedClock } from '../support/clock.js';
 import { gate, uniquePrefix as name } from '../support/wait.js';
 import { useWalls } from '../support/walls.js';
 import { numbers, texts } from './behaviour.js';
@@ -176,18 +175,19 @@ describe('an embedded collection', () => {
   test('that slides lives on while it is read', async () => {
     const load = jest.fn(() => ({ a: 1 }));
     const record = (await walls.open()).record('c', { load, sliding: true, ttl: '30m' });
-    const clock = stoppedClock();
+    let time = performance.now();
+    const clock = jest.spyOn(performance, 'now').mockImplementation(() => time);
     try {
       for (const minutes of [0, 29, 29, 29]) {
-        clock.advance(minutes * 60_000);
+        time += minutes * 60_000;
         await record.fields('k', 'a');
       }
       expect(load).toHaveBeenCalledTimes(1);
-      clock.advance(31 * 60_000);
+      time += 31 * 60_000;
       await record.fields('k', 'a');
       expect(load).toHaveBeenCalledTimes(2);
     } finally {
-      clock.restore();
+      clock.mockRestore();
     }
   });
 });

@@ -1,5 +1,4 @@
 import { describe, expect, it, jest } from '@jest/globals';
-import { stoppedClock } from '../support/clock.js';
 import { connected, expectCoherent, needsNoWaiting, useFleet } from '../support/fleet.js';
 import type { RedisProxy } from '../support/proxy.js';
 import type { RedisServer } from '../support/redis-server.js';
@@ -97,14 +96,15 @@ describe('reads while Redis is out', () => {
     await redis.kill();
     await eventually(async () => expect(await rows.get(1)).toBeUndefined());
     await rows.getOrLoad(1, () => 'during');
-    const clock = stoppedClock();
+    const time = performance.now();
+    const clock = jest.spyOn(performance, 'now');
     try {
-      clock.advance(50_000);
+      clock.mockReturnValue(time + 50_000);
       expect(await rows.getOrLoad(1, () => 'later')).toBe('during');
-      clock.advance(10_001);
+      clock.mockReturnValue(time + 60_001);
       expect(await rows.getOrLoad(1, () => 'later')).toBe('later');
     } finally {
-      clock.restore();
+      clock.mockRestore();
     }
     await redis.restart();
     await eventually(async () => expect(await rows.get(1)).toBeUndefined());

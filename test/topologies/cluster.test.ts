@@ -2,6 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import { connected, entryKey, expectCoherent, HUB, useFleet } from '../support/fleet.js';
 import { type RedisCluster, startCluster } from '../support/topologies.js';
 import { eventually } from '../support/wait.js';
+import { pausedLoader } from '../support/walls.js';
 import { cutReplication, outliveClockSlack } from './replication.js';
 
 const IDS = Array.from({ length: 100 }, (_, id) => id);
@@ -51,6 +52,27 @@ describe('a Cluster of three masters', () => {
     for (const id of ['new 1', 'new 2', 'new 3']) expect(await onB!.mightExist(id)).toBe(true);
     await eventually(() => expectCoherent(a, b));
     expect(fleet.errors.filter(({ message }) => message.includes('CROSSSLOT'))).toEqual([]);
+  });
+
+  it('renews and releases locks that were taken together in different slots', async () => {
+    const cluster = fleet.own(await startCluster());
+    const [a] = await joinTwo(cluster);
+    const slow = pausedLoader();
+    const read = a.rows.getManyOrLoad([1, 2, 3], (_, context) => slow.load(context));
+    await slow.started;
+    const onLocks = (command: string, ...args: number[]) =>
+      Promise.all(
+        [1, 2, 3].map((id) => cluster.masterOf(entryKey(id)).admin.call(command, `${entryKey(id)}:lock`, ...args)),
+      );
+    const outlast = () => onLocks('PEXPIRE', 600_000);
+
+    expect(await outlast()).toEqual([1, 1, 1]);
+    await eventually(async () => expect(Math.max(...((await onLocks('PTTL')) as number[]))).toBeLessThanOrEqual(2000));
+    await outlast();
+    slow.fail(new Error('down'));
+    await expect(read).rejects.toThrow('down');
+    await a.wall.close();
+    expect(await onLocks('EXISTS')).toEqual([0, 0, 0]);
   });
 
   it('confirms no eviction on a master that is yet to be given the entry', async () => {
