@@ -1,6 +1,7 @@
 /** Milliseconds on the monotonic clock. It reads the global each time, so that a user's fake timers move it. */
 export function now(): number {
-  return performance.now();
+  // Quicker than the bare global, which is a getter.
+  return globalThis.performance.now();
 }
 
 /** Resolves after `ms`, without keeping the process alive. */

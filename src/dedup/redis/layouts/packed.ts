@@ -55,12 +55,14 @@ function encode(operations: readonly Operation[]): Call {
     keys: [header, `${header}:whole`],
     args: [Buffer.from(bytes, 'latin1')],
     // Each bit that changed goes to the first operation that asked for it.
-    outcomes: (changed) =>
-      operations.map(({ slot }, at) => {
+    outcomes(answer) {
+      const changed = [...answer];
+      return operations.map(({ slot }, at) => {
         const bit = changed[indexes[at]!]! & bitOf(slot);
         changed[indexes[at]!]! -= bit;
         return bit !== 0;
-      }),
+      });
+    },
   };
 }
 
