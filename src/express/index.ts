@@ -9,6 +9,7 @@ import { IdempotentRoute } from '../http/idempotency/idempotent-route.js';
 import { type IdempotencyOptions, parseIdempotencyOptions } from '../http/idempotency/options.js';
 import { NodeExchange } from '../http/transport/node-exchange.js';
 import type { ExpressRequest } from './request.js';
+import { isBeforeHandler } from './route.js';
 import { RouteMarks } from './route-marks.js';
 
 export type { ExpressRequest };
@@ -33,7 +34,7 @@ export function dedupOnce<Req = ExpressRequest>(wall: Cachewall, options: DedupO
   return function dedupOnce(request, response, next) {
     const traced: Next = (error) => {
       const trace = HandlerTrace.of(request);
-      return trace ? trace.run(() => next(error)) : next(error);
+      return trace && isBeforeHandler(dedupOnce, request) ? trace.run(() => next(error)) : next(error);
     };
     route.handle(new NodeExchange(request as Req & IncomingMessage, response, traced));
   };

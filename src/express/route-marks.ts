@@ -1,10 +1,6 @@
 import type { IncomingMessage } from 'node:http';
 import { routeMark } from '../http/caching/reply-key.js';
-
-interface Route {
-  readonly path: unknown;
-  readonly stack: readonly { readonly handle: unknown }[];
-}
+import { type Route, routeOf } from './route.js';
 
 /**
  * Tells apart routes that answer one URL, as after `next('route')` or in two applications on one wall.
@@ -14,7 +10,7 @@ export class RouteMarks {
   readonly #marks = new WeakMap<Route, string>();
 
   of(request: IncomingMessage): string {
-    const { route } = request as { route?: Route };
+    const route = routeOf(request);
     if (!route) return '';
     let mark = this.#marks.get(route);
     if (mark === undefined) {

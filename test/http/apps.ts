@@ -48,6 +48,10 @@ export interface Setup {
   guard?: (req: any) => boolean;
   /** Rejects to answer the first request in the handler's place: from earlier middleware on Express, from an interceptor on Nest. */
   timeout?: Promise<never>;
+  /** On Express, the timeout is mounted between `dedupOnce` and the handler. */
+  isTimeoutLate?: boolean;
+  /** On Nest, an rxjs operator that an interceptor applies to the handler's result. */
+  operator?: any;
 }
 
 export interface App {
@@ -146,13 +150,15 @@ function expressApp(express: typeof express5, wall: Cachewall, routes: Route[], 
   app.use(express.json(), ...(setup.middleware ?? []));
   app.use((req, res, next) => next(admits(req, res) ? undefined : new Refused(403)));
   let { timeout } = setup;
-  app.use((_req, res, next) => {
+  const timeOut: express5.RequestHandler = (_req, res, next) => {
     timeout?.catch((error) => res.sendStatus(error.status));
     timeout = undefined;
     next();
-  });
+  };
+  const late = setup.isTimeoutLate ? [timeOut] : [];
+  if (!setup.isTimeoutLate) app.use(timeOut);
   for (const { path = '/r', cache, once, handler } of routes) {
-    app.all(path, cache ? cacheResponse(wall, cache) : dedupOnce(wall, once), async (req, res, next) => {
+    app.all(path, cache ? cacheResponse(wall, cache) : dedupOnce(wall, once), ...late, async (req, res, next) => {
       try {
         const result = await handler(req, res);
         if (result instanceof Readable) result.pipe(res);
@@ -166,8 +172,12 @@ function expressApp(express: typeof express5, wall: Cachewall, routes: Route[], 
   return app;
 }
 
-function controllerOf({ path = '/r', cache, once, handler }: Route, admits: Admits, { timeout }: Setup) {
-  const timeouts = timeout ? [{ intercept: (_: any, next: any) => next.handle().pipe(raceWith(timeout)) }] : [];
+function controllerOf(
+  { path = '/r', cache, once, handler }: Route,
+  admits: Admits,
+  { timeout, operator = timeout && raceWith(timeout) }: Setup,
+) {
+  const interceptors = operator ? [{ intercept: (_: any, next: any) => next.handle().pipe(operator) }] : [];
   const guard = {
     canActivate: ({ args: [req, res] }: any) => admits(req, res.raw ?? res),
   };
@@ -175,7 +185,7 @@ function controllerOf({ path = '/r', cache, once, handler }: Route, admits: Admi
   class Routes {
     @All(path)
     @UseGuards(guard)
-    @UseInterceptors(...timeouts)
+    @UseInterceptors(...interceptors)
     @(cache ? CacheResponse(cache) : idempotentRoute(once))
     async handle(@Req() req: any, @Res({ passthrough: true }) res: any) {
       const result = await handler(req, res);

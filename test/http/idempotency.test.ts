@@ -1,11 +1,13 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { Readable } from 'node:stream';
 import { describe, expect, jest, test } from '@jest/globals';
 import compression from 'compression';
 import cors from 'cors';
+import { map } from 'rxjs';
 import { startRedis } from '../support/redis-server.js';
 import { eventually, gate, uniquePrefix } from '../support/wait.js';
 import { useWalls } from '../support/walls.js';
-import { ADAPTERS, Refused, type Route, sent, type Setup, times, useApps } from './apps.js';
+import { ADAPTERS, NEST, Refused, type Route, sent, type Setup, times, useApps } from './apps.js';
 
 const problem = (status: number, code: string) => (reply: any) => {
   expect(reply.status).toBe(status);
@@ -152,13 +154,28 @@ describe.each(ADAPTERS)('Idempotency-Key in %s', (adapter) => {
     await app.post('k').expect({ run: 2 });
   });
 
-  test.each([408, 503, 504])('a %d that a timeout gives while the handler runs keeps the key', async (status) => {
+  test.each([
+    { status: 408 },
+    ...(adapter in NEST ? [{ status: 500 }, { status: 504 }] : [{ status: 408, isTimeoutLate: true }]),
+  ])('a timeout that answers while the handler runs keeps the key: %j', async ({ status, ...setup }) => {
     const [started, finish] = [gate(), gate()];
     const timeout = started.promise.then(() => Promise.reject(new Refused(status)));
-    const app = await serve({}, () => (started.open(), finish.promise), { timeout });
+    const app = await serve({}, () => (started.open(), finish.promise), { timeout, ...setup });
     await app.post('k').expect(status);
     await app.post('k').expect(problem(409, 'RESULT_NOT_KEPT'));
     expect(app.handler).toHaveBeenCalledTimes(1);
+  });
+
+  test('a failure that is answered outside the handler’s asynchronous context frees the key', async () => {
+    const outside = AsyncLocalStorage.snapshot();
+    const operator = map(() => {
+      throw new Refused(503);
+    });
+    const fail = (_: any, res: any) => (adapter in NEST ? {} : (outside(() => res.sendStatus(503)), gate().promise));
+    const app = await serve({}, fail, { operator });
+    await app.post('k').expect(503);
+    await app.post('k').expect(503);
+    expect(app.handler).toHaveBeenCalledTimes(2);
   });
 
   test('a 5xx from connect-timeout keeps the key, wherever it is mounted', async () => {

@@ -2,14 +2,13 @@ import type { IncomingMessage } from 'node:http';
 import type { AsyncContext } from '../../common/async-context.js';
 
 const TRACE = Symbol.for('cachewall.handler-trace');
-const TIMEOUTS = new Set([408, 503, 504]);
 
 /** Tells a handler's own reply from one that a timeout gave in its place, which does not stop the work. */
 export class HandlerTrace {
   readonly #incoming: IncomingMessage;
   readonly #context: AsyncContext<HandlerTrace>;
-  /** Once it has returned, the status that it left. */
-  #state: 'idle' | 'running' | number = 'idle';
+  /** Only Nest can tell. Once the handler has returned, it is the status that it left. */
+  state: 'unknown' | 'running' | 'threw' | number = 'unknown';
   #isClosed = false;
 
   /** Close it once the request has its reply. */
@@ -26,24 +25,19 @@ export class HandlerTrace {
   }
 
   run<R>(handler: () => R): R {
-    this.#state = 'running';
     return this.#isClosed ? handler() : this.#context.run(this, handler);
   }
 
-  /** For a framework that replies on the handler's behalf. */
-  returned(status: number): void {
-    this.#state = status;
-  }
-
-  threw(): void {
-    this.#state = 'idle';
-  }
-
-  /** Ask while the reply is being given, since its asynchronous context tells who gives it. */
+  /**
+   * Ask while the reply is being given, since its asynchronous context tells who gives it.
+   * In doubt, a 408 is a timeout's and a 5xx is the handler's.
+   */
   isCutShortBy(status: number): boolean {
+    if (status !== 408 && status < 500) return false;
     // connect-timeout marks the request that it answers, wherever it is mounted.
-    if (Reflect.get(this.#incoming, 'timedout') === true) return status === 408 || status >= 500;
-    return TIMEOUTS.has(status) && this.#state !== 'idle' && this.#state !== status && this.#context.current !== this;
+    if (Reflect.get(this.#incoming, 'timedout') === true) return true;
+    if (this.#context.current === this) return false;
+    return status === 408 ? this.state !== 'threw' && this.state !== status : this.state === 'running';
   }
 
   close(): void {

@@ -15,7 +15,9 @@ export const handlerTracer: NestInterceptor & { [INNERMOST]: true } = {
       context.getArgs<[IncomingMessage & { raw?: IncomingMessage }, { statusCode: number }]>();
     const trace = HandlerTrace.of(request) ?? (request.raw && HandlerTrace.of(request.raw));
     if (!trace) return next.handle();
-    const ending = { complete: () => trace.returned(response.statusCode), error: () => trace.threw() };
+    trace.state = 'running';
+    const returned = (): unknown => (trace.state = response.statusCode);
+    const ending = { next: returned, complete: returned, error: () => (trace.state = 'threw') };
     return trace.run(() => next.handle()).pipe(tap(ending));
   },
 };
