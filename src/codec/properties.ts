@@ -3,7 +3,9 @@ import { quote } from '../common/errors.js';
 import { DECLARE_IT } from './kinds.js';
 import { Refusal } from './refusal.js';
 
-const { __lookupGetter__: getterOf } = Object.prototype as { __lookupGetter__(this: object, index: number): unknown };
+const { __lookupGetter__: getterOf } = Object.prototype as {
+  __lookupGetter__: (this: object, index: number) => unknown;
+};
 
 // Listing an array's keys makes a string of each index. Only `inspect` can list the other keys alone.
 const LONGEST_LISTED = 64;

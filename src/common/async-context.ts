@@ -24,7 +24,7 @@ export class AsyncContext<T> {
 
   close(): void {
     this.#users--;
-    this.#idleCheck ??= setTimeout(this.#restIfIdle, IDLE_MS).unref();
+    if (!this.#idleCheck) this.#idleCheck = setTimeout(this.#restIfIdle, IDLE_MS).unref();
   }
 
   readonly #restIfIdle = (): void => {

@@ -25,7 +25,9 @@ function used() {
 
 function ratio(make: (n: number) => unknown, immutable: boolean, restored: boolean) {
   const codec = newCodec([], immutable);
-  const snapshots = times(3000, (n) => {
+  // The heap's size is exact only to a page or two, so it takes megabytes to measure.
+  const count = Math.max(3000, Math.ceil(4e6 / newCodec([], immutable).capture(make(0)).heapBytes));
+  const snapshots = times(count, (n) => {
     const snapshot = restored ? codec.restore(bytesOf(make(n), codec)) : codec.capture(make(n));
     snapshot.read();
     return snapshot;
