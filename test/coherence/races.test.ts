@@ -1,4 +1,5 @@
 import { describe, expect, it, jest } from '@jest/globals';
+import { Member } from '../../src/coherence/member.js';
 import { connected, entryKey, useFleet } from '../support/fleet.js';
 import { eventually, gate } from '../support/wait.js';
 import { pausedLoader } from '../support/walls.js';
@@ -172,6 +173,24 @@ describe('races between two instances', () => {
     expect(await b.rows.evict(1)).toBe(true);
     proxy.restore();
     await connected(a.wall);
+    await expectNew(a);
+  });
+
+  it('keeps a value only for outageTtl if its instance was cut off between the fence and the load', async () => {
+    const { proxy, b } = await start();
+    const a = await fleet.join(proxy.url, { outageTtl: 0 });
+    const fence = proxy.hold((chunk) => /eval/i.test(chunk) && chunk.includes(entryKey(1)));
+    const first = a.rows.getOrLoad(1, () => 'old');
+    await fence.reached;
+    proxy.cutSubscribers();
+    await eventually(() => expect(a.wall.stats().redis).toBe('degraded'));
+    // A real wait for the lease would outlast the held command.
+    const wait = jest.spyOn(Member.prototype, 'awaitLease').mockResolvedValue(false);
+    const noticing = a.rows.get(2);
+    wait.mockRestore();
+    fence.release();
+    expect(await Promise.all([first, noticing])).toEqual(['old', undefined]);
+    expect(await b.rows.evict(1)).toBe(true);
     await expectNew(a);
   });
 
