@@ -3,7 +3,7 @@ import { type Snapshot, ValueCodec } from '../codec/value-codec.js';
 import { cacheGroup, tagGroup } from '../coherence/groups.js';
 import type { EvictionHistory } from '../coherence/history.js';
 import { now } from '../common/clock.js';
-import { CachewallError, messageOf, quote } from '../common/errors.js';
+import { CachewallError, causedBy, codeOf, quote } from '../common/errors.js';
 import type { Events } from '../common/events.js';
 import { type Key, redisSegment, tenantOf } from '../common/keys.js';
 import { duration, parseOptions } from '../common/options.js';
@@ -93,8 +93,8 @@ export class CacheSpace {
   }
 
   /** Reports a fault that the caller does not see, naming the cache. */
-  report(what: string, cause: unknown, code = cause instanceof CachewallError ? cause.code : 'UNSTORABLE_VALUE'): void {
-    this.#events.report(new CachewallError(code, `${this.label}: ${what}: ${messageOf(cause)}`, { cause }));
+  report(what: string, cause: unknown, code = codeOf(cause, 'UNSTORABLE_VALUE')): void {
+    this.#events.report(causedBy(cause, code, `${this.label}: ${what}`));
   }
 
   #derivedTags(value: unknown, key: Key): Tags {

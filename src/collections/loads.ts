@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { type Loaded, uncached } from '../cache/results.js';
 import type { LoadContext } from '../cache/trip.js';
 import { now } from '../common/clock.js';
-import { CachewallError, messageOf } from '../common/errors.js';
+import { CachewallError, causedBy, codeOf } from '../common/errors.js';
 import type { Key } from '../common/keys.js';
 import { randomId } from '../common/tokens.js';
 import { Intake } from './intake.js';
@@ -124,7 +124,6 @@ export class Loads<Reader, Layout> {
 
   #report(what: string, cause: unknown): void {
     const { backend, label } = this.#parts;
-    const code = cause instanceof CachewallError ? cause.code : 'UNAVAILABLE';
-    backend.events.report(new CachewallError(code, `${label}: ${what}: ${messageOf(cause)}`, { cause }));
+    backend.events.report(causedBy(cause, codeOf(cause, 'UNAVAILABLE'), `${label}: ${what}`));
   }
 }

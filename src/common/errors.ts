@@ -50,6 +50,15 @@ export function hasCode(error: unknown, code: ErrorCode): error is CachewallErro
   return error instanceof CachewallError && error.code === code;
 }
 
+export function codeOf(error: unknown, otherwise: ErrorCode): ErrorCode {
+  return error instanceof CachewallError ? error.code : otherwise;
+}
+
+/** Says what went wrong, then why in the words of its cause. */
+export function causedBy(cause: unknown, code: ErrorCode, what: string): CachewallError {
+  return new CachewallError(code, `${what}: ${messageOf(cause)}`, { cause });
+}
+
 export function messageOf(error: unknown): string {
   return String((error as { message?: unknown } | null | undefined)?.message ?? error);
 }

@@ -1,5 +1,5 @@
 import type { ValueCodec } from '../codec/value-codec.js';
-import { CachewallError, messageOf } from '../common/errors.js';
+import { CachewallError, causedBy, codeOf } from '../common/errors.js';
 import type { Ledger } from './ledger.js';
 
 /** Turns results into bytes and back. A result that fails either way is still the result of a finished run. */
@@ -22,9 +22,8 @@ export class ResultCodec {
       if (bytes.length <= this.#maxBytes) return Buffer.from(new Uint8Array(bytes).buffer);
       throw new CachewallError('VALUE_TOO_LARGE', `its ${bytes.length} bytes are over maxResultBytes`);
     } catch (cause) {
-      const code = cause instanceof CachewallError ? cause.code : 'UNSTORABLE_VALUE';
-      const message = `${this.#ledger.label}: a result was returned but not kept for repeats: ${messageOf(cause)}`;
-      this.#ledger.services.events.report(new CachewallError(code, message, { cause }));
+      const what = `${this.#ledger.label}: a result was returned but not kept for repeats`;
+      this.#ledger.services.events.report(causedBy(cause, codeOf(cause, 'UNSTORABLE_VALUE'), what));
       return undefined;
     }
   }
@@ -35,7 +34,7 @@ export class ResultCodec {
     try {
       return this.#values.decode(bytes);
     } catch (cause) {
-      throw new CachewallError('RESULT_NOT_KEPT', `${ran} cannot be read here: ${messageOf(cause)}`, { cause });
+      throw causedBy(cause, 'RESULT_NOT_KEPT', `${ran} cannot be read here`);
     }
   }
 }

@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Coherence } from '../coherence/coherence.js';
 import { now, pause } from '../common/clock.js';
 import { ignore } from '../common/deferred.js';
-import { CachewallError, messageOf, quote } from '../common/errors.js';
+import { causedBy, quote } from '../common/errors.js';
 import { redisSegment } from '../common/keys.js';
 import type { WallServices } from '../common/wall-services.js';
 import type { HeldLock } from '../redis/lock.js';
@@ -122,8 +122,7 @@ export class FilterKeeper {
     } catch (cause) {
       await this.#lock?.release();
       this.#retryAt = now() + Math.min(1000 * 2 ** this.#failures++, LONGEST_BACKOFF_MS);
-      const message = `The filter of cache ${quote(this.#name)} was not built: ${messageOf(cause)}`;
-      throw new CachewallError('FILTER_BUILD_FAILED', message, { cause });
+      throw causedBy(cause, 'FILTER_BUILD_FAILED', `The filter of cache ${quote(this.#name)} was not built`);
     }
   }
 
