@@ -3,8 +3,8 @@ import { LEASE_MS } from './hub.js';
 
 const HUB_LIFE_MS = 7 * 86_400_000;
 
-// KEYS[1]: the hub, a hash of epoch, seq, unknownUntil, servers and one field per lease.
-// ARGV: the epoch and seq heard, the instance.
+// KEYS[1]: the hub, a hash of epoch, seq, unknownUntil, replid, servers and one field per lease.
+// ARGV: the epoch and seq heard, the instance, 1 if INFO is allowed.
 // The first write needs no memory, after which a full Redis lets the script's few small writes through.
 const OPEN_HUB = `
 local hub, instance = KEYS[1], ARGV[3]
@@ -17,7 +17,7 @@ local function whole(text)
   return number and number < 2 ^ 53 - 2 ^ 40 and number or nil
 end
 
-local state = redis.pcall('HMGET', hub, 'epoch', 'seq', 'unknownUntil', 'servers')
+local state = redis.pcall('HMGET', hub, 'epoch', 'seq', 'unknownUntil', 'servers', 'replid')
 if state.err then redis.call('UNLINK', hub) end
 local epoch, seq, unknownUntil = whole(state[1]), whole(state[2]), whole(state[3])
 local heardEpoch, heardSeq = tonumber(ARGV[1]), tonumber(ARGV[2])
@@ -48,16 +48,24 @@ local function liveLeases()
   return leases
 end
 
-if not (epoch and seq and unknownUntil) or epoch < heardEpoch or (epoch == heardEpoch and seq < heardSeq) then
-  startEpoch()
-end`;
+-- A promoted replica may lack the last evictions. Its first caller can vouch for it only if it had heard all that the
+-- replica has: one that is new, or was cut off, would have missed those too. A server that was never
+-- a replica has only zeros for its former id.
+local info = ARGV[4] == '1' and redis.pcall('INFO', 'replication')
+local replid, formerReplid = string.match(type(info) == 'string' and info or '', 'replid:(%x+)%s+master_replid2:0*(%x*)')
+local isPromoted = replid and state[5] and replid ~= state[5] and formerReplid ~= ''
+local isUnvouched = isPromoted and (epoch ~= heardEpoch or seq ~= heardSeq)
 
-// ARGV[4..]: the instance's channel, when it asked, then each master's run id and least age.
+local isMissing = not (epoch and seq and unknownUntil)
+if isMissing or isUnvouched or epoch < heardEpoch or (epoch == heardEpoch and seq < heardSeq) then startEpoch() end
+if replid and replid ~= state[5] then redis.call('HSET', hub, 'replid', replid) end`;
+
+// ARGV[5..]: the instance's channel, when it asked, then each master's run id and least age.
 // A master that replaces another, and started within this epoch, may have loaded a snapshot with evicted entries in it.
-// One that has run all along is a promoted replica, and one that replaces none only adds capacity: both keep the cache.
+// One that has run all along is a promoted replica, and one that replaces none only adds capacity: neither is a restart.
 export const RENEW = script(`${OPEN_HUB}
 local known, servers, hasNewcomer, hasLeaver = state[4] or '', '', false, false
-for i = 6, #ARGV, 2 do
+for i = 7, #ARGV, 2 do
   servers = servers .. ARGV[i] .. ' '
   if not string.find(known, ARGV[i], 1, true) and now - ARGV[i + 1] > epoch / 1000 then hasNewcomer = true end
 end
@@ -68,12 +76,12 @@ if servers ~= known and servers ~= '' then
 end
 
 if redis.call('HSET', hub, '@' .. instance, now + ${LEASE_MS}) == 1 then liveLeases() end
-redis.call('PUBLISH', ARGV[4], string.format('["leased",%.0f,%.0f,%s,%.0f]', epoch, seq, ARGV[5], now))`);
+redis.call('PUBLISH', ARGV[5], string.format('["leased",%.0f,%.0f,%s,%.0f]', epoch, seq, ARGV[6], now))`);
 
-// KEYS[2..]: the markers of evicted groups. ARGV[4..]: the fleet's channel, the evictions as JSON, 1 to void everything.
+// KEYS[2..]: the markers of evicted groups. ARGV[5..]: the fleet's channel, the evictions as JSON, 1 to void everything.
 export const PUBLISH = script(`${OPEN_HUB}
-if ARGV[6] == '1' then startEpoch() end
+if ARGV[7] == '1' then startEpoch() end
 for i = 2, #KEYS do redis.call('UNLINK', KEYS[i]) end
 seq = redis.call('HINCRBY', hub, 'seq', 1)
-redis.call('PUBLISH', ARGV[4], string.format('["evicted",%.0f,%.0f,"%s",', epoch, seq, instance) .. ARGV[5] .. ']')
+redis.call('PUBLISH', ARGV[5], string.format('["evicted",%.0f,%.0f,"%s",', epoch, seq, instance) .. ARGV[6] .. ']')
 return {epoch, seq, liveLeases(), msUntil('unknownUntil', unknownUntil)}`);

@@ -4,6 +4,7 @@ import { ignore } from '../common/deferred.js';
 import type { Events } from '../common/events.js';
 import type { Channel } from '../redis/channel.js';
 import type { RedisLink } from '../redis/link.js';
+import type { RedisArgument } from '../redis/script.js';
 import type { Eviction, Position } from './eviction.js';
 import type { Hub, Receipt } from './hub.js';
 import { hubKey, markerKey } from './hub-keys.js';
@@ -26,9 +27,9 @@ export class RedisHub implements Hub {
     this.#key = hubKey(link.prefix);
   }
 
-  renew({ epoch, seq }: Position, askedAt: number): void {
+  renew(heard: Position, askedAt: number): void {
     const servers = this.#link.servers.flatMap(({ id, startedBy }) => [id, Math.floor(now() - startedBy)]);
-    const args = [epoch, seq, this.instance, this.#channel.channelOf(this.instance), askedAt, ...servers];
+    const args = [...this.#opening(heard), this.#channel.channelOf(this.instance), askedAt, ...servers];
     this.#link.run(RENEW, [this.#key], args).catch((error: unknown) => this.#link.isDown || this.#events.report(error));
   }
 
@@ -42,7 +43,7 @@ export class RedisHub implements Hub {
     const [epoch, seq, holders, unknownLeasesMs] = await this.#link.run<[number, number, [string, number][], number]>(
       PUBLISH,
       [this.#key, ...markers],
-      [heard.epoch, heard.seq, this.instance, this.#channel.everyone, JSON.stringify(evictions), voidsAll],
+      [...this.#opening(heard), this.#channel.everyone, JSON.stringify(evictions), voidsAll],
     );
     return { epoch, seq, holders, unknownLeasesMs };
   }
@@ -58,6 +59,11 @@ export class RedisHub implements Hub {
       this.#link.call((client) => client.hdel(this.#key, `@${this.instance}`)).catch(ignore),
       this.#channel.send(this.#channel.everyone, ['left', this.instance]),
     ]);
+  }
+
+  /** The arguments that both scripts start with. */
+  #opening({ epoch, seq }: Position): RedisArgument[] {
+    return [epoch, seq, this.instance, Number(this.#link.servers.length > 0)];
   }
 
   #sendAcknowledgements(): void {
