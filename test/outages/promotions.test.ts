@@ -3,16 +3,13 @@ import { connected, entryKey, HUB, PREFIX, useFleet } from '../support/fleet.js'
 import { eventually } from '../support/wait.js';
 import { cutReplication, outliveClockSlack } from '../topologies/replication.js';
 
-const SYNC_AT_ONCE = ['--repl-diskless-sync-delay', '0'];
-
 describe('the first instance to reach a promoted replica', () => {
   const fleet = useFleet();
-  const replicaOf = ({ port }: { port: number }) =>
-    fleet.redis({ args: [...SYNC_AT_ONCE, '--replicaof', '127.0.0.1', `${port}`] });
+  const replicaOf = ({ port }: { port: number }) => fleet.redis({ args: ['--replicaof', '127.0.0.1', `${port}`] });
 
   /** The writer stays on the old primary, so it can never tell the new one what was lost. */
   async function start() {
-    const primary = await fleet.redis({ args: SYNC_AT_ONCE });
+    const primary = await fleet.redis();
     const replica = await replicaOf(primary);
     await outliveClockSlack(replica);
     const proxy = await fleet.proxy(primary);
