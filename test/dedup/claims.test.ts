@@ -1,6 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import type { DedupLayout } from '../../src/dedup/deduplication.js';
+import { recordDigest } from '../../src/dedup/record-digest.js';
 import { eventually, uniquePrefix } from '../support/wait.js';
 import { code, range, useFleet, useServers } from './fleet.js';
 
@@ -121,19 +122,30 @@ describe('packed', () => {
   it('shrinks after a burst, dropping expired records and keeping live ones', async () => {
     const options = { redis: running.server.url, prefix: uniquePrefix() };
     const track = start(options).dedup('track', { window: '1h' });
-    await track.claimMany(range(3000));
-    const grown = await bucketsOf(options.prefix);
-    // Ages the burst, bar one record in each bucket, and brings every bucket due.
+    const { admin } = running.server;
+    const ids = range(3000);
+    await track.claimMany(ids);
+    const idOf = new Map(ids.map((id) => [recordDigest(String(id)), id]));
+    const grown = (await bucketsOf(options.prefix)).sort();
+    // Ages the burst, bar one record in each bucket, and brings every bucket due. Only a claim sweeps a bucket, and
+    // the salt is random, so the ids that return are read from the buckets: one from each, the last bucket's first.
+    const [live, returning]: [number[], number[]] = [[], []];
     for (const key of grown) {
-      const [, ...fields] = await running.server.admin.hkeysBuffer(key);
-      for (const field of fields) await running.server.admin.hset(key, field, Buffer.from([0, 0, 0, 0, 1, 1]));
-      await running.server.admin.pexpire(key, 600_000);
+      const [kept, ...aged] = await admin.hkeysBuffer(key);
+      await admin.hset(key, ...aged.flatMap((field) => [field, Buffer.from([0, 0, 0, 0, 1, 1])]));
+      await admin.pexpire(key, 600_000);
+      live.push(idOf.get(kept!.toString('latin1'))!);
+      returning.unshift(idOf.get(aged[0]!.toString('latin1'))!);
     }
-    await track.claimMany(range(300, 5000));
-    expect((await bucketsOf(options.prefix)).length).toBeLessThan(grown.length);
-    expect(await track.claimMany(range(300, 5000))).not.toContain(true);
-    const again = await track.claimMany(range(3000));
-    expect(again.filter((first) => !first)).toHaveLength(grown.length);
+    expect(await track.claimMany(returning)).not.toContain(false);
+
+    // One round of sweeps undoes the latest round of splits.
+    const shrunk = await bucketsOf(options.prefix);
+    expect(shrunk).toHaveLength(2 ** Math.floor(Math.log2(grown.length - 1)));
+    const sizes = await Promise.all(shrunk.map((key) => admin.hlen(key)));
+    expect(sizes.reduce((sum, size) => sum + size)).toBeLessThan(ids.length / 4);
+    const remembered = new Set([...live, ...returning]);
+    expect(await track.claimMany(ids)).toEqual(ids.map((id) => !remembered.has(id)));
   });
 
   it('spreads over the masters of a Cluster', async () => {
