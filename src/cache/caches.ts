@@ -1,6 +1,6 @@
-import { isDeepStrictEqual } from 'node:util';
 import type { ClassRegistry } from '../codec/class-registry.js';
-import { CachewallError, quote } from '../common/errors.js';
+import { Declarations } from '../common/declarations.js';
+import { quote } from '../common/errors.js';
 import { nameSchema, parseOptions } from '../common/options.js';
 import type { FilterHost, FilterKeeper } from '../filter/keeper.js';
 import { GuardedCache } from './cache.js';
@@ -31,7 +31,7 @@ export interface CachesSettings {
 export class Caches {
   readonly transactions: Transactions;
   readonly memory: LocalMemory;
-  readonly #declared = new Map<string, { cache: GuardedCache<unknown>; settings: CacheSettings<unknown> }>();
+  readonly #declared = new Declarations<GuardedCache<unknown>>();
   readonly #loads = new LoadStack();
   readonly #host: CacheHost;
   readonly #classes: ClassRegistry;
@@ -48,28 +48,24 @@ export class Caches {
   /** Without options, the cache as it was first declared. */
   declare<T>(name: string, options: CacheOptions<T> | undefined): GuardedCache<T> {
     const declared = this.#declared.get(name);
-    if (declared && options === undefined) return declared.cache as GuardedCache<T>;
+    if (declared && options === undefined) return declared as GuardedCache<T>;
     const owner = `cache ${quote(parseOptions(nameSchema, name, 'The name of a cache'))}`;
     const settings = parseCacheOptions(
       options === undefined ? {} : options,
       this.#settings.defaults,
       owner,
     ) as CacheSettings<unknown>;
-    if (declared && !isDeepStrictEqual(declared.settings, settings)) {
-      const fix = 'Declare it once, and get it elsewhere with wall.cache(name)';
-      throw new CachewallError('INVALID_OPTION', `${owner} is already declared with other options. ${fix}`);
-    }
-    const cache = declared?.cache ?? this.#create(name, settings);
-    this.#declared.set(name, { cache, settings });
-    return cache as GuardedCache<T>;
+    const conflict = (): string =>
+      `${owner} is already declared with other options. Declare it once, and get it elsewhere with wall.cache(name)`;
+    return this.#declared.declare(name, settings, () => this.#create(name, settings), conflict) as GuardedCache<T>;
   }
 
   filters(): FilterKeeper[] {
-    return [...this.#declared.values()].flatMap(({ cache }) => cache.keeper ?? []);
+    return this.#declared.entries().flatMap(([, cache]) => cache.keeper ?? []);
   }
 
   stats(): Record<string, CacheStats> {
-    return Object.fromEntries([...this.#declared].map(([name, { cache }]) => [name, cache.stats()]));
+    return Object.fromEntries(this.#declared.entries().map(([name, cache]) => [name, cache.stats()]));
   }
 
   #create(name: string, settings: CacheSettings<unknown>): GuardedCache<unknown> {

@@ -1,11 +1,11 @@
-import { isDeepStrictEqual } from 'node:util';
 import type { Backend } from '../backend/backend.js';
 import type { Caches, CachesSettings } from '../cache/caches.js';
 import type { CacheOptions } from '../cache/options.js';
 import type { ClassRegistry } from '../codec/class-registry.js';
 import { ValueCodec } from '../codec/value-codec.js';
 import { LONGEST_DEFAULT_NULL_TTL_MS } from '../cache/space.js';
-import { CachewallError, quote } from '../common/errors.js';
+import { Declarations } from '../common/declarations.js';
+import { quote } from '../common/errors.js';
 import { redisSegment } from '../common/keys.js';
 import { nameSchema, parseOptions } from '../common/options.js';
 import { ListFace, RankingFace, RecordFace, SetFace } from './faces.js';
@@ -46,7 +46,7 @@ const TYPES = {
 
 /** A wall's collections by type and name. Each has a cache of manifests, named like `list/feed`. */
 export class Collections {
-  readonly #declared = new Map<string, { collection: Collection; settings: CollectionSettings }>();
+  readonly #declared = new Declarations<Collection>();
   readonly #backend: Backend;
   readonly #caches: Caches;
   readonly #classes: ClassRegistry;
@@ -64,15 +64,12 @@ export class Collections {
     const label = `${type} ${quote(parseOptions(nameSchema, name, `The name of a ${type}`))}`;
     const cacheName = `${type}/${name.length > LONGEST_PLAIN_NAME ? redisSegment(`:${name}`) : name}`;
     const declared = this.#declared.get(cacheName);
-    if (declared && options === undefined) return declared.collection as C;
+    if (declared && options === undefined) return declared as C;
     const settings = TYPES[type].parse(options === undefined ? {} : options, this.#wall.defaults, label);
-    if (declared && !isDeepStrictEqual(declared.settings, settings)) {
-      const fix = `Declare it once, and get it elsewhere with wall.${type}(name)`;
-      throw new CachewallError('INVALID_OPTION', `${label} is already declared with other options. ${fix}`);
-    }
-    const collection = declared?.collection ?? TYPES[type].create(name, this.#partsFor(label, cacheName, settings));
-    this.#declared.set(cacheName, { collection, settings });
-    return collection as C;
+    const create = (): Collection => TYPES[type].create(name, this.#partsFor(label, cacheName, settings));
+    const conflict = (): string =>
+      `${label} is already declared with other options. Declare it once, and get it elsewhere with wall.${type}(name)`;
+    return this.#declared.declare(cacheName, settings, create, conflict) as C;
   }
 
   #partsFor(label: string, name: string, settings: CollectionSettings): Parameters<CollectionType['create']>[1] {

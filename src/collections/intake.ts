@@ -1,6 +1,7 @@
 import { Uncached } from '../cache/results.js';
 import type { ValueCodec } from '../codec/value-codec.js';
 import { CachewallError } from '../common/errors.js';
+import { isStream, stepThrough } from '../common/iteration.js';
 import { describe } from './members.js';
 import type { CollectionSettings } from './options.js';
 import { Pace } from './pace.js';
@@ -41,17 +42,13 @@ export class Intake {
       take(element);
       return this.pace.isDue(1 + (this.bytes - before) / BYTES_PER_STEP);
     };
-    const elements = (typeof loaded === 'object' && loaded) || {};
-    if (Array.isArray(elements)) this.#assertCount(elements.length);
-    if (Symbol.asyncIterator in elements) {
-      for await (const element of elements as AsyncIterable<unknown>) if (step(element)) await this.pace.rest();
-    } else if (Symbol.iterator in elements) {
-      for (const element of elements as Iterable<unknown>) if (step(element)) await this.pace.rest();
-    } else {
+    if (!isStream(loaded)) {
       const expected = 'an array, an iterable or an async iterable';
       const message = `${this.label}: "load" must give ${expected}, but its result is ${describe(loaded)}`;
       throw new CachewallError('INVALID_ARGUMENT', message);
     }
+    if (Array.isArray(loaded)) this.#assertCount(loaded.length);
+    await stepThrough(loaded, step, () => this.pace.rest());
   }
 
   cellOf(value: unknown): Cell {

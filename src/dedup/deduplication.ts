@@ -1,7 +1,7 @@
-import { isDeepStrictEqual } from 'node:util';
 import type { ClassRegistry } from '../codec/class-registry.js';
 import { ValueCodec } from '../codec/value-codec.js';
-import { CachewallError, quote } from '../common/errors.js';
+import { Declarations } from '../common/declarations.js';
+import { quote } from '../common/errors.js';
 import { nameSchema, parseOptions } from '../common/options.js';
 import type { RedisLink } from '../redis/link.js';
 import { ClaimLedger } from './claim-ledger.js';
@@ -18,7 +18,6 @@ export type * from './types.js';
 
 interface Declaration {
   readonly ledger: Ledger;
-  readonly policy: DedupPolicy | OncePolicy;
   readonly api: unknown;
 }
 
@@ -27,7 +26,7 @@ export class Deduplication {
   readonly #services: LedgerServices;
   readonly #classes: ClassRegistry;
   readonly #storage: Storage;
-  readonly #declared = new Map<string, Declaration>();
+  readonly #declared = new Declarations<Declaration>();
 
   constructor(
     services: LedgerServices,
@@ -70,7 +69,7 @@ export class Deduplication {
   }
 
   stats(): Record<string, DedupStats> {
-    return Object.fromEntries(Array.from(this.#declared, ([name, { ledger }]) => [name, { ...ledger.stats }]));
+    return Object.fromEntries(this.#declared.entries().map(([name, { ledger }]) => [name, { ...ledger.stats }]));
   }
 
   close(): void {
@@ -83,16 +82,13 @@ export class Deduplication {
     policy: DedupPolicy | OncePolicy,
     create: (ledger: Ledger) => Api,
   ): Api {
-    const earlier = this.#declared.get(name);
-    if (earlier) {
-      if (isDeepStrictEqual(earlier.policy, policy)) return earlier.api as Api;
-      const conflict = `${labelOf(kind, name)} is already declared, as ${earlier.ledger.label} with other options`;
-      throw new CachewallError('INVALID_OPTION', conflict);
-    }
-    const ledger = new Ledger(kind, name, policy, this.#services);
-    const api = create(ledger);
-    this.#declared.set(name, { ledger, policy, api });
-    return api;
+    const open = (): Declaration => {
+      const ledger = new Ledger(kind, name, policy, this.#services);
+      return { ledger, api: create(ledger) };
+    };
+    const conflict = ({ ledger }: Declaration): string =>
+      `${labelOf(kind, name)} is already declared, as ${ledger.label} with other options`;
+    return this.#declared.declare(name, policy, open, conflict).api as Api;
   }
 }
 

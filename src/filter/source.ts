@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { CachewallError } from '../common/errors.js';
+import { isStream, stepThrough } from '../common/iteration.js';
 import { type Key, keyId } from '../common/keys.js';
 import type { Tasks } from '../common/tasks.js';
 import type { Bits } from './bits.js';
@@ -26,15 +27,10 @@ export function readSource({ source, timeout }: FilterSettings, bits: Bits, task
 
   async function readAll(): Promise<number> {
     const ids = await source();
-    // A string is iterable too, by its characters.
-    if (typeof ids !== 'object' || ids === null || !(Symbol.iterator in ids || Symbol.asyncIterator in ids)) {
+    if (!isStream(ids)) {
       throw new CachewallError('INVALID_ARGUMENT', 'its source must give an iterable or async iterable of ids');
     }
-    if (Symbol.asyncIterator in ids) {
-      for await (const key of ids) if (addAndIsTurnOver(key)) await nextTurn();
-    } else {
-      for (const key of ids) if (addAndIsTurnOver(key)) await nextTurn();
-    }
+    await stepThrough(ids, addAndIsTurnOver, nextTurn);
     assertWanted();
     return count;
   }
