@@ -1,4 +1,4 @@
-import { beforeEach, describe, expect, it } from '@jest/globals';
+import { beforeEach, describe, expect, it, jest } from '@jest/globals';
 import { LEASE_MS } from '../../src/coherence/hub.js';
 import type { Cache } from '../../src/index.js';
 import { type Instance, type Simulation, useSimulation } from './simulation.js';
@@ -101,5 +101,24 @@ describe('what a write waits for, on a simulated clock', () => {
     b.isPaused = false;
     await fleet.advance(250);
     expect(onB.peek('key')).toBe('old');
+  });
+
+  it.each([
+    { stalls: 1, left: 'old' },
+    { stalls: 2, left: undefined },
+  ])('asks once more for a lease when its own process stalls: $stalls in a row leave $left', async (expected) => {
+    b.isPaused = true;
+    await fleet.advance(2 * LEASE_MS);
+    b.isPaused = false;
+    await fleet.drain();
+    const reading = onB.getOrLoad('another', () => 'loaded');
+    for (let stall = 0; stall < expected.stalls; stall++) {
+      await fleet.rest();
+      jest.advanceTimersByTime(2 * LEASE_MS);
+      await fleet.rest();
+    }
+    expect((await fleet.time(reading)).result).toBe('loaded');
+    await fleet.advance(250);
+    expect(onB.peek('key')).toBe(expected.left);
   });
 });
