@@ -67,7 +67,11 @@ export class RedisWriter {
     for (const entry of entries) for (const group of entry.groups) groups.add(group);
     const life = Math.max(...entries.map(({ keptUntil }) => keptUntil)) - now();
     for (const marker of await markers.ensure([...groups], Math.max(1, life))) {
-      if (!marker) return false;
+      // Redis has lost the hub, or has a new one. No write is taken before a renewal, so one is sent now.
+      if (!marker || marker.epoch > coherence.position.epoch) {
+        coherence.member.renew();
+        return false;
+      }
       if (!hasReached(coherence.position, marker) && !(await coherence.member.awaitPosition(marker, link.timeout)))
         return false;
     }

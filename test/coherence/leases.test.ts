@@ -121,4 +121,20 @@ describe('what a write waits for, on a simulated clock', () => {
     await fleet.advance(250);
     expect(onB.peek('key')).toBe(expected.left);
   });
+
+  it('caches again after Redis has lost the hub, without waiting for a heartbeat', async () => {
+    await fleet.redis.flushall();
+    // The first finds no hub. The second finds one of an epoch that it has not heard of.
+    for (const instance of [a, b]) {
+      const cache = instance.caches.declare<string>('unmarked', {});
+      const load = jest.fn(() => 'loaded');
+      for (let read = 0; read < 10; read++) {
+        const reading = cache.getOrLoad(instance.channel.instance, load);
+        // A fill waits for turns of the event loop between its commands, and one drain does not span those.
+        for (let turn = 0; turn < 10; turn++) await fleet.drain();
+        expect(await fleet.time(reading)).toEqual({ result: 'loaded', ms: 0 });
+      }
+      expect(load).toHaveBeenCalledTimes(2);
+    }
+  });
 });
