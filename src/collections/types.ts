@@ -1,10 +1,11 @@
 import type { CacheOptions, Tags } from '../cache/options.js';
 import type { LoadContext } from '../cache/trip.js';
 import type { CacheStats } from '../cache/types.js';
+import type { Stream } from '../common/iteration.js';
 import type { Key, KeyPart } from '../common/keys.js';
 import type { Duration } from '../common/options.js';
 
-export type Elements<T> = Iterable<T> | AsyncIterable<T>;
+export type Elements<T> = Stream<T>;
 
 export interface CollectionOptions<Loaded, K extends Key = Key> extends Omit<CacheOptions, 'ttl' | 'tags'> {
   /** Gives the whole collection, or nothing if there is none for the key. */

@@ -1,8 +1,9 @@
 import * as v from 'valibot';
+import type { Stream } from '../common/iteration.js';
 import type { Key } from '../common/keys.js';
 import { callback, duration, type Duration, MAX_TIMER_MS, wholeNumber } from '../common/options.js';
 
-type Ids = Iterable<Key> | AsyncIterable<Key>;
+type Ids = Stream<Key>;
 
 export interface FilterOptions {
   /** Yields every id that exists, for all tenants. Stream it: the ids are not kept. */
