@@ -13,7 +13,7 @@ export function pause(ms: number): Promise<void> {
 
 /** Waits `ms` and one more turn of the event loop: if this process stalled, an awaited reply is already in the socket. */
 export function afterTimeout(ms: number, judge: (time: number) => void): NodeJS.Timeout {
-  return setTimeout(() => setImmediate(judge, now()), ms);
+  return setTimeout(() => setImmediate(judge, now()), Math.max(0, ms));
 }
 
 /** Calls `expire` after `ms`, unless the returned function is called first. */

@@ -88,7 +88,7 @@ export class Broadcaster {
     const startedAt = now();
     if (await waitUntil(hasHeard, [Math.min(leaseMs, LATE_MS)], this.#acknowledgements)) return;
     if (leaseMs <= LATE_MS) return;
-    await waitUntil(hasHeard, [Math.max(0, Math.ceil(startedAt + leaseMs - now()))], this.#acknowledgements);
+    await waitUntil(hasHeard, [Math.ceil(startedAt + leaseMs - now())], this.#acknowledgements);
     this.slowHolders.note(instance, writes, now() - startedAt);
   }
 

@@ -1,4 +1,5 @@
 import { LEASE_MS, RECOVERY_MS } from '../invalidation/coordinator.js';
+import { LATE_MS } from '../invalidation/lease-policy.js';
 import { PAUSES_HEAD } from '../invalidation/pauses.js';
 import { script } from './client.js';
 
@@ -7,11 +8,11 @@ const MAX_LOG_BYTES = 4 * 2 ** 20;
 export const ENTRIES_PER_READ = 256;
 
 // KEYS: the coordinator's hash and its log, a list. docs/architecture.md describes the fields.
-// ARGV: the instance, the fleet's channel, what the instance has heard (epoch, seq, term, entry time), and the server's
-// run id on the first call of a connection ('?' if unknown).
+// ARGV: the instance, the fleet's channel, what the instance has heard (epoch, seq, term, entry time), the server's
+// run id (empty if unknown), and 1 on the first call of a connection.
 // The first write needs no memory, after which a full Redis lets the script's few small writes through.
 const OPEN = `
-local hub, log, instance, channel, server = KEYS[1], KEYS[2], ARGV[1], ARGV[2], ARGV[7]
+local hub, log, instance, channel, server, isFirstCall = KEYS[1], KEYS[2], ARGV[1], ARGV[2], ARGV[7], ARGV[8] == '1'
 local heardEpoch, heardSeq, heardTerm, heardEntryTime = ARGV[3] + 0, ARGV[4] + 0, ARGV[5] + 0, ARGV[6] + 0
 redis.call('PEXPIRE', hub, ${LIFE_MS})
 local time = redis.call('TIME')
@@ -81,19 +82,27 @@ local function startTerm()
     lastActive = math.max(0, s.entryTime, now + latest - ${LEASE_MS})})
 end
 
-local function hasOtherEntryAt(seq)
-  local entry = redis.pcall('LINDEX', log, seq - s.seq - 1)
-  local time = type(entry) == 'string' and string.match(entry, '^%["evicted",%d+,%d+,(%d+),')
-  return time and tonumber(time) ~= heardEntryTime
+-- The last entry is 1 back.
+local function timeOfEntry(back)
+  local entry = redis.pcall('LINDEX', log, -back)
+  return type(entry) == 'string' and tonumber(string.match(entry, '^%["evicted",%d+,%d+,(%d+),') or '')
+end
+
+-- Whether the server has given numbers that the instance heard elsewhere to other evictions.
+local function hasDiverged()
+  if heardSeq > s.seq then return s.entryTime > heardEntryTime end
+  local time = timeOfEntry(s.seq - heardSeq + 1)
+  return time and time ~= heardEntryTime
 end
 
 local isSameEpoch = isWhole and heardEpoch == s.epoch
 local isSameTerm = isSameEpoch and heardTerm == s.term
-local isNewServer = server ~= '' and server ~= '?' and s.server and server ~= s.server
+local isNewServer = isFirstCall and server ~= '' and server ~= s.server
 if not isWhole or heardEpoch > s.epoch or (isSameEpoch and heardTerm > s.previousTerm and not isSameTerm) then startEpoch()
-elseif isSameTerm and server ~= '' and heardEntryTime > 0 and heardSeq <= s.seq and hasOtherEntryAt(heardSeq) then startEpoch()
+elseif isSameTerm and isFirstCall and heardEntryTime > 0 and hasDiverged() then startEpoch()
 elseif isNewServer or (isSameTerm and heardSeq > s.seq) then startTerm() end
-if server ~= '' and server ~= '?' and server ~= s.server then save({server = server}) end`;
+-- A hash that was lost must name its server again, for the next failover to show.
+if isNewServer or (server ~= '' and not s.server) then save({server = server}) end`;
 
 const REVISION_OF = `
 local function revisionOf(pauses)
@@ -108,21 +117,21 @@ if not redis.call('HGET', KEYS[1], 'fleet') then redis.call('HSET', KEYS[1], 'fl
 redis.call('PEXPIRE', KEYS[1], ${LIFE_MS})
 return redis.call('HGET', KEYS[1], 'fleet')`);
 
-// ARGV[8..]: the revision of the list of what is paused that the instance has changed, and the new list.
+// ARGV[9..]: the revision of the list of what is paused that the instance has changed, and the new list.
 export const REPLACE_PAUSES = script(`${OPEN}${REVISION_OF}
-if revisionOf(s.paused) <= ARGV[8] + 0 then save({paused = ARGV[9]}) end
+if revisionOf(s.paused) <= ARGV[9] + 0 then save({paused = ARGV[10]}) end
 return s.paused`);
 
-// ARGV[8..]: when the instance last heard, after which number it keeps entries, up to which it has sent them again, the
+// ARGV[9..]: when the instance last heard, after which number it keeps entries, up to which it has sent them again, the
 // count of this request, the topics of its lease, and its list of what is paused.
 export const SYNC = script(`${OPEN}${REVISION_OF}
-local heardTime, keptAfter, resentTo, count, topics = ARGV[8] + 0, ARGV[9] + 0, ARGV[10] + 0, ARGV[11] + 0, ARGV[12]
+local heardTime, keptAfter, resentTo, count, topics = ARGV[9] + 0, ARGV[10] + 0, ARGV[11] + 0, ARGV[12] + 0, ARGV[13]
 local function isOfPreviousTerm() return heardEpoch == s.epoch and heardTerm == s.previousTerm and heardTerm ~= s.term end
 local function reply(lacksAfter, entries)
   return {s.epoch, s.seq, s.term, s.previousTerm, s.base, s.entryTime, now, s.recoverUntil, lacksAfter, entries, s.paused}
 end
 
-if ARGV[13] ~= s.paused and revisionOf(ARGV[13]) > revisionOf(s.paused) then save({paused = ARGV[13]}) end
+if ARGV[14] ~= s.paused and revisionOf(ARGV[14]) > revisionOf(s.paused) then save({paused = ARGV[14]}) end
 
 if isOfPreviousTerm() and heardSeq > s.repaired then
   if resentTo >= heardSeq then save({repaired = heardSeq})
@@ -137,11 +146,18 @@ if count >= tonumber(string.match(stored[3] or '', '^%d+ (%d+) ') or 0) then
   end
 end
 
--- An instance vouches for the repair if it was in touch to the end, and heard at least what this server has.
+-- A server that stops may have stored its last entries without having sent them to anyone.
+local function lacksOnlyLastMoment()
+  local firstMissed = timeOfEntry(s.seq - s.term + s.base - heardSeq)
+  return firstMissed and firstMissed >= s.lastActive - ${LATE_MS}
+end
+
+-- An instance vouches for the repair if it was in touch to the end, and heard what this server has.
 if s.recoverUntil > 0 then
   local from, to = string.find(s.awaited, instance .. ' ', 1, true)
   if from then save({awaited = string.sub(s.awaited, 1, from - 1) .. string.sub(s.awaited, to + 1)}) end
-  if isOfPreviousTerm() and heardSeq >= s.base and heardTime >= s.lastActive - ${LEASE_MS} then save({isVouched = 1}) end
+  local wasInTouch = isOfPreviousTerm() and heardTime >= s.lastActive - ${LEASE_MS}
+  if wasInTouch and (heardSeq >= s.base or lacksOnlyLastMoment()) then save({isVouched = 1}) end
   if s.awaited == '' or now >= s.recoverUntil or s.recoverUntil > now + ${RECOVERY_MS} then
     if s.isVouched == 1 then save({recoverUntil = 0, awaited = ''}) else startEpoch() end
     redis.call('PUBLISH', channel, '["recovered"]')
@@ -157,18 +173,18 @@ if not missed or type(length) ~= 'number' or length < missed then return reply(-
 return reply(-1, redis.call('LRANGE', log, length - missed, length - missed + ${ENTRIES_PER_READ - 1}))`);
 
 // KEYS[3..]: filters that must not exist, fences to reserve, and keys to delete. It gives the name of a filter that does.
-// ARGV[8..]: the evictions as JSON, their topics or '*' to void everything, the number of filters, the life of a
+// ARGV[9..]: the evictions as JSON, their topics or '*' to void everything, the number of filters, the life of a
 // reservation, and each one's token.
 export const PUBLISH = script(`${OPEN}
-local topics, fences, deleted = ARGV[9], 3 + ARGV[10], 3 + ARGV[10] + #ARGV - 11
+local topics, fences, deleted = ARGV[10], 3 + ARGV[11], 3 + ARGV[11] + #ARGV - 12
 for at = 3, fences - 1 do
   if redis.call('EXISTS', KEYS[at]) == 1 then return KEYS[at] end
 end
 if topics == '*' then startEpoch() end
 if #KEYS >= deleted then redis.call('UNLINK', unpack(KEYS, deleted)) end
-for at = fences, deleted - 1 do redis.call('SET', KEYS[at], ARGV[12 + at - fences], 'PX', ARGV[11]) end
+for at = fences, deleted - 1 do redis.call('SET', KEYS[at], ARGV[13 + at - fences], 'PX', ARGV[12]) end
 
-local entry = string.format('["evicted",%.0f,%.0f,%.0f,"%s",', s.epoch, s.seq + 1, now, instance) .. ARGV[8] .. ']'
+local entry = string.format('["evicted",%.0f,%.0f,%.0f,"%s",', s.epoch, s.seq + 1, now, instance) .. ARGV[9] .. ']'
 local length = redis.pcall('RPUSH', log, entry)
 if type(length) ~= 'number' then
   redis.call('UNLINK', log)

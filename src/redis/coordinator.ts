@@ -39,7 +39,7 @@ export class RedisCoordinator implements Coordinator {
   readonly instance: string;
   readonly #key: string;
   readonly #owed = new Map<string, Position>();
-  /** Each new connection names its server until a call is answered. Doing so later could undo a newer instance's word. */
+  /** Only a connection's first call may name a new server. A later one could undo a newer instance's word. */
   #connections = 1;
   #introduced = 0;
 
@@ -119,11 +119,11 @@ export class RedisCoordinator implements Coordinator {
     // The server is not known before the first answer.
     if (!connection.isUp && !connection.isDown) await connection.call(() => Promise.resolve());
     const current = this.#connections;
-    const server = this.#introduced === current ? '' : (connection.serverOf(this.#key)?.runId ?? '?');
+    const server = [connection.serverOf(this.#key)?.runId ?? '', Number(this.#introduced !== current)];
     const reply = await connection.run<T>(
       script,
       [this.#key, logKey(connection.prefix), ...keys],
-      [this.instance, this.channel.everyone, heard.epoch, heard.seq, heard.term, heard.entryTime, server, ...args],
+      [this.instance, this.channel.everyone, heard.epoch, heard.seq, heard.term, heard.entryTime, ...server, ...args],
     );
     this.#introduced = current;
     return reply;

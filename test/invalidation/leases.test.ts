@@ -272,8 +272,10 @@ describe('a failover that loses evictions, on a simulated clock', () => {
   const start = useSimulation();
 
   /** Keys 1 and 2 are in Redis, and 1 is evicted after the replica's last update. */
-  async function lose() {
+  async function lose(beforehand?: (fleet: Simulation) => Promise<unknown>) {
     const fleet = await start(3);
+    await beforehand?.(fleet);
+    await fleet.advance(LEASE_MS + 250);
     const caches = fleet.instances.map(({ caches }) => caches.declare<string>('rows', { ttl: '1h', local: false }));
     for (const key of [1, 2]) await fleet.time(caches[0]!.getOrLoad(key, () => 'old'));
     await fleet.replicate();
@@ -291,16 +293,42 @@ describe('a failover that loses evictions, on a simulated clock', () => {
     expect(await readOn(1)).toEqual([undefined, 'old']);
   });
 
-  it('lets nobody read until the one instance that heard them is back', async () => {
-    const { fleet, caches, readOn } = await lose();
-    for (const { channel } of fleet.instances.slice(1)) channel.isDeaf = true;
+  it.each([
+    ['', undefined],
+    [', after a flush', ({ redis }: Simulation) => redis.flushall()],
+    [', after the coordinator was evicted', async ({ redis }: Simulation) => redis.del(await redis.keys('*{hub}'))],
+  ])('lets nobody read until the one instance that heard them is back%s', async (_, beforehand) => {
+    const { fleet, caches, readOn } = await lose(beforehand);
+    const others = fleet.instances.slice(1);
+    for (const other of others) other.isPaused = other.channel.isDeaf = true;
     await fleet.time(caches[0]!.evict(1));
     fleet.instances[0]!.isPaused = true;
     await fleet.failOver();
+    for (const other of others) other.isPaused = false;
     expect(await readOn(1)).toEqual([undefined, undefined]);
     fleet.instances[0]!.isPaused = false;
     await fleet.advance(500);
     expect(await readOn(1)).toEqual([undefined, 'old']);
+  });
+
+  it.each([
+    ['keeps entries if those who return missed only the last moment', 0, 'old'],
+    ['voids everything if those who return were out of touch for longer', 200, undefined],
+  ])('%s', async (_, outOfTouchMs, expected) => {
+    const { fleet, readOn } = await lose();
+    const [writer, ...others] = fleet.instances as [Instance, Instance, Instance];
+    const unread = writer.caches.declare('unread', {});
+    await fleet.advance(LEASE_MS);
+    for (const other of others) other.isPaused = other.channel.isDeaf = true;
+    await fleet.time(unread.evict(1));
+    await fleet.advance(outOfTouchMs);
+    await fleet.time(unread.evict(2));
+    await fleet.replicate();
+    writer.isPaused = true;
+    await fleet.failOver();
+    for (const other of others) other.isPaused = other.channel.isDeaf = false;
+    await fleet.advance(RECOVERY_MS + 250);
+    expect(await readOn(1)).toEqual([expected, expected]);
   });
 
   it('voids everything if more were lost than any instance keeps', async () => {
@@ -311,17 +339,19 @@ describe('a failover that loses evictions, on a simulated clock', () => {
     expect(await readOn(1)).toEqual([undefined, undefined]);
   });
 
-  it('voids everything if the server cannot be identified and has given a lost number to another eviction', async () => {
+  it.each([1, 2])('voids everything if an unidentified server has reused one of %i lost numbers', async (lost) => {
     const { fleet, caches, readOn } = await lose();
     const [, knower, other] = fleet.instances as [Instance, Instance, Instance];
-    other.channel.isDeaf = true;
-    await fleet.time(caches[0]!.evict(1));
+    other.channel.isDeaf = other.isPaused = true;
+    for (const key of [1, 4].slice(0, lost)) await fleet.time(caches[0]!.evict(key));
     await fleet.failOver();
     for (const instance of fleet.instances) Object.assign(instance.link, { runId: undefined });
     fleet.instances[0]!.isPaused = knower.isPaused = true;
+    other.isPaused = false;
     await fleet.advance(250);
     await fleet.time(caches[2]!.evict(3));
     knower.isPaused = false;
+    await fleet.advance(RECOVERY_MS + 250);
     expect(await readOn(1)).toEqual([undefined, undefined]);
   });
 });

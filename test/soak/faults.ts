@@ -61,6 +61,8 @@ function primaryFaults(servers: Servers, members: Member[], mishaps: Mishaps, di
   const changingServer = async <T>(primary: RedisServer, fault: () => Promise<T>, loadsSnapshot = false) =>
     (await startsCold(primary, loadsSnapshot)) ? during(entryLosses, { since: -Infinity }, fault) : fault();
   const losing = <T>(since: number, fault: () => Promise<T>) => during(losses, { since }, () => needingRepair(fault));
+  const cutAllSince = (start: number) =>
+    silences.push(...members.map(({ name }): Silence => ({ instance: name, kind: 'cut', start, end: clock() })));
   const limitMemory = async ({ admin }: RedisServer, bytes: number, policy: string) => {
     await admin.config('SET', 'maxmemory-policy', policy);
     await admin.config('SET', 'maxmemory', bytes);
@@ -87,9 +89,12 @@ function primaryFaults(servers: Servers, members: Member[], mishaps: Mishaps, di
   const ofServer: PrimaryFaults = {
     frozen: (primary) =>
       away(async () => {
+        const [start, workers] = [clock(), members.map(({ worker }) => worker)];
         primary.freeze();
         await sleep(dice.between(400, 2500));
         primary.thaw();
+        // A process that starts meanwhile sees no outage, so it gives owners no time to renew their leases.
+        if (members.some(({ worker }, at) => !worker || worker !== workers[at])) cutAllSince(start);
       }),
     'killed, and failed over to a lagging replica': async (primary) => {
       const { admin } = servers.replicaOf(primary);
@@ -122,7 +127,7 @@ function primaryFaults(servers: Servers, members: Member[], mishaps: Mishaps, di
       };
       await changingServer(primary, () => needingRepair(restart));
       // The leases of running handlers go on expiring, and their owners cannot renew them.
-      silences.push(...members.map(({ name }): Silence => ({ instance: name, kind: 'cut', start, end: clock() })));
+      cutAllSince(start);
       await primary.admin.config('SET', 'appendonly', 'no');
     },
   };
