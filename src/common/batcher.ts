@@ -10,7 +10,7 @@ export interface BatcherOptions<Request, Reply> {
   /** One per request by default. */
   weightOf?(request: Request): number;
   /** Requests share a batch only within a group, such as a Cluster slot. */
-  groupOf?(request: Request): number | string;
+  groupOf?(request: Request): unknown;
   /** While requests come one at a time, each is sent at once, without waiting for the turn to end. */
   eager?: boolean;
 }
@@ -27,7 +27,7 @@ class Batch<Request, Reply> extends Deferred<Reply[]> {
   /** The batch that was closed after it, while both wait to be sent. */
   next: Batch<Request, Reply> | undefined;
 
-  constructor(readonly group: number | string) {
+  constructor(readonly group: unknown) {
     super();
   }
 }
@@ -41,7 +41,7 @@ const FULL_BATCHES_UNDER_WAY = 16;
 export class Batcher<Request, Reply> {
   /** The open batch that was used last. It is most often the only one, and then the map is left alone. */
   #latest: Batch<Request, Reply> | undefined;
-  readonly #otherOpen = new ChurnMap<number | string, Batch<Request, Reply>>();
+  readonly #otherOpen = new ChurnMap<unknown, Batch<Request, Reply>>();
   #firstWaiting: Batch<Request, Reply> | undefined;
   #lastWaiting: Batch<Request, Reply> | undefined;
   #weightUnderWay = 0;
@@ -90,8 +90,8 @@ export class Batcher<Request, Reply> {
     return handle;
   }
 
-  #batchFor(group: number | string): Batch<Request, Reply> {
-    if (this.#latest?.group === group) return this.#latest;
+  #batchFor(group: unknown): Batch<Request, Reply> {
+    if (this.#latest && this.#latest.group === group) return this.#latest;
     if (this.#latest) this.#otherOpen.set(this.#latest.group, this.#latest);
     return (this.#latest = this.#otherOpen.take(group) ?? new Batch(group));
   }

@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers';
+import type { Redis } from 'ioredis';
 import type { Entry } from '../cache/entry.js';
 import type { CachePolicy } from '../cache/policy.js';
 import type { CacheStore, LoadEnd, LoadLock, LockAttempt, LockRequest, Reading, Reservation } from '../cache/store.js';
@@ -119,7 +120,7 @@ export class RedisCacheStore implements CacheStore {
       eager: true,
       maxWeight: BYTES_PER_READ,
       weightOf: () => Math.max(this.#typicalBytes, BYTES_PER_READ / KEYS_PER_READ),
-      groupOf: (id) => (connection.hasSlots ? connection.slotOf(keys.keyOf(id)) : 0),
+      groupOf: (id) => (connection.hasSlots ? connection.masterOf(keys.keyOf(id)) : 0),
     });
   }
 
@@ -164,15 +165,10 @@ export class RedisCacheStore implements CacheStore {
 
   async #fetch(ids: string[]): Promise<Reading[]> {
     const { tick } = this.policy.history;
-    const { version } = this.#keys;
     const keys = ids.map((id) => this.#keys.keyOf(id));
-    const names = version ? [...keys.map((key) => key + version), ...keys.map(fenceKey)] : keys;
     let replies: (Buffer | null | undefined)[] = [];
     try {
-      // The keys of a batch share a slot.
-      const send = (): Promise<(Buffer | null)[]> =>
-        this.connection.call((client) => client.mgetBuffer(names), keys[0]);
-      if (this.invalidator.isSynced) replies = await this.masters.read([keys[0]!], send);
+      if (this.invalidator.isSynced) replies = await this.#get(keys);
     } catch (error) {
       this.#reportUnlessDown('a read failed', error);
     }
@@ -180,6 +176,17 @@ export class RedisCacheStore implements CacheStore {
     // V8 learns to put these arrays in the old generation, where they would keep the buffers until a full collection.
     replies.fill(null);
     return entries;
+  }
+
+  /** Gives what `#decodeAll` takes. Keys in different slots cannot share an MGET. */
+  #get(keys: string[]): Promise<(Buffer | null | undefined)[]> {
+    const { connection } = this;
+    const { version } = this.#keys;
+    const mget = (client: Redis, some: string[]): Promise<(Buffer | null)[]> =>
+      client.mgetBuffer(version ? [...some.map((key) => key + version), ...some.map(fenceKey)] : some);
+    if (!connection.hasSlots) return connection.call((client) => mget(client, keys));
+    const send = (): Promise<(Buffer | null)[][]> => connection.readEach(keys, (client, key) => mget(client, [key]));
+    return this.masters.read(keys, send).then(entriesThenFences);
   }
 
   async #fetchOrLock(attempts: Attempt[]): Promise<Reading[]> {
@@ -204,11 +211,7 @@ export class RedisCacheStore implements CacheStore {
       attempts.map(({ key }) => key),
       send,
     );
-    const entries = await this.#decodeAll(
-      ids,
-      [...found.map((each) => each?.[0]), ...found.map((each) => each?.[1])],
-      tick,
-    );
+    const entries = await this.#decodeAll(ids, entriesThenFences(found), tick);
 
     const locked = attempts.filter(({ held }) => held);
     for (const attempt of locked) this.#lockedAhead.set(attempt.id, attempt);
@@ -323,4 +326,8 @@ export class RedisCacheStore implements CacheStore {
   #reportUnlessDown(what: string, error: unknown): undefined {
     if (!this.connection.isOutage(error)) this.policy.report(what, error);
   }
+}
+
+function entriesThenFences<T>(pairs: readonly (readonly T[] | undefined)[]): (T | undefined)[] {
+  return [...pairs.map((pair) => pair?.[0]), ...pairs.map((pair) => pair?.[1])];
 }

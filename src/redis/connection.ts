@@ -4,7 +4,7 @@ import type { Redis } from 'ioredis';
 import { Deferred, ignore } from '../common/async.js';
 import { CachewallError } from '../common/errors.js';
 import { pause, within } from '../common/time.js';
-import { evaluate, type RedisArgument, type Script } from './client.js';
+import { evaluate, type RedisArgument, type Script, unlessRefused } from './client.js';
 import { Endpoint, type RedisTarget } from './endpoint.js';
 import type { ServerIdentity } from './probe.js';
 import {
@@ -147,6 +147,17 @@ export class RedisConnection extends EventEmitter<ConnectionEvents> {
   call<T>(send: Send<T>, key?: string | Buffer): Promise<T> {
     if (!this.hasSlots && this.#single) return this.#single.call(send);
     return this.#route(send, key === undefined ? this.#homeSlot : slotOf(key), MAX_REDIRECTIONS);
+  }
+
+  /**
+   * Sends a read for each key, in one write to the master that they are thought to share. If it refuses any, as for a slot
+   * that has moved, each is sent again by itself.
+   */
+  async readEach<T>(keys: readonly string[], read: (client: Redis, key: string) => Promise<T>): Promise<T[]> {
+    const together: Send<T[] | undefined> = (client, { writes }) =>
+      unlessRefused(Promise.all(writes.together(() => keys.map((key) => read(client, key)))));
+    const alone = (key: string): Promise<T> => this.call((client) => read(client, key), key);
+    return (await this.call(together, keys[0])) ?? Promise.all(keys.map(alone));
   }
 
   /** Gives the answers of the masters that are up. Rejects if none is, or if one refuses. */

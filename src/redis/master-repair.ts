@@ -50,13 +50,22 @@ export class MasterRepair {
   async #readIfRepaired<T>(keys: readonly string[], send: () => Promise<T[]>): Promise<(T | undefined)[]> {
     const { connection } = this;
     const isRepaired = (key: string): boolean => this.#repaired.has(connection.serverOf(key)!);
-    if (keys.some((key) => !isRepaired(key) && !connection.isDownFor(key)))
-      await within(connection.timeout, this.#repairAll());
-    const wasRepaired = keys.map(isRepaired);
-    // Asked again, since the command may have been redirected to another.
-    return (await send()).map((reply, at) =>
-      wasRepaired[at % keys.length] && isRepaired(keys[at % keys.length]!) ? reply : undefined,
-    );
+    let wasRepaired: boolean[] | undefined;
+    if (!this.#areAllRepaired) {
+      if (keys.some((key) => !isRepaired(key) && !connection.isDownFor(key)))
+        await within(connection.timeout, this.#repairAll());
+      wasRepaired = keys.map(isRepaired);
+    }
+    const replies = await send();
+    // Asked again, since a command may have been redirected to another.
+    if (!wasRepaired && this.#areAllRepaired) return replies;
+    return replies.map((reply, at) => ((wasRepaired?.[at] ?? true) && isRepaired(keys[at]!) ? reply : undefined));
+  }
+
+  /** Spares reads the work of finding each key's slot. */
+  get #areAllRepaired(): boolean {
+    const masters = this.connection.masters();
+    return masters.length > 0 && masters.every(({ state, facts }) => state === 'up' && this.#repaired.has(facts!.identity));
   }
 
   #repairAll(): Promise<void> {

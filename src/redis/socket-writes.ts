@@ -20,6 +20,16 @@ export class SocketWrites {
     if (this.client.stream.writableCorked === 0) (this.#corked = this.client.stream).cork();
   }
 
+  /** Sends the commands that a function makes in one write. */
+  together<T>(send: () => T): T {
+    const release = this.hold();
+    try {
+      return send();
+    } finally {
+      release();
+    }
+  }
+
   /** Keeps back all later commands, until the function that it gives is called. */
   hold(): () => void {
     const { stream } = this.client;

@@ -43,6 +43,10 @@ export class SimulatedLink extends EventEmitter {
   isOutage = () => false;
   serverOf = () => (this.#server.runId === this.runId ? this.#server : (this.#server = { runId: this.runId }));
   servers = () => [this.serverOf()];
+  masterOf = () => this;
+  masters = () => [{ state: 'up', facts: { identity: this.serverOf() } }];
+  readEach = (keys: string[], read: (client: Redis, key: string) => unknown) =>
+    this.call((client) => Promise.all(keys.map((key) => read(client, key))));
 
   call(send: (client: Redis) => unknown): Promise<any> {
     const reply = gate();
