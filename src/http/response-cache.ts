@@ -13,7 +13,15 @@ import { amendHeaders, type OwnHeaders } from './headers.js';
 import { OneTimeBudget } from './one-time-budget.js';
 import { type ResponseCacheSettings, type ResponseFilter, scopeId } from './options.js';
 import { marksOf, replyKey, routeId } from './reply-key.js';
-import { DISCONNECTED_HIT, HIT, isAbsence, labelLast, labels, type StoredReply, validated } from './stored-reply.js';
+import {
+  DISCONNECTED_HIT,
+  isAbsence,
+  labelLast,
+  labels,
+  markPrivate,
+  type StoredReply,
+  validated,
+} from './stored-reply.js';
 
 const MAX_ROUNDS = 8;
 /** Waiters let one more of them try after a 5xx. They do not each try in turn. */
@@ -156,17 +164,14 @@ export class CachedRoute<Req> {
   #serve(exchange: Exchange, reply: StoredReply, isDisconnected = false): void {
     const { status, own, body } = reply.record;
     amendHeaders(exchange, own);
-    if (exchange.carriesResult) {
-      // The layers that make the reply from the result may still change its headers.
-      labelLast(exchange, {
-        status: isDisconnected ? DISCONNECTED_HIT : HIT,
-        isPrivate: this.#settings.scope !== 'public',
-      });
-      return exchange.send(status, reply.headers(false), body);
-    }
     const headers = isDisconnected
       ? { ...reply.headers(false), ...labels(DISCONNECTED_HIT, own.set['cache-status']) }
       : reply.headers(true);
+    if (exchange.carriesResult) {
+      // The layers that make the reply from the result may still change its headers.
+      if (this.#settings.scope !== 'public') beforeHead(exchange.outgoing, () => markPrivate(exchange.outgoing));
+      return exchange.send(status, headers, body);
+    }
     const sent = validated(exchange.incoming.headers, { status, headers, body });
     exchange.send(sent.status, sent.headers, sent.body);
   }

@@ -1,4 +1,4 @@
-import type { IncomingHttpHeaders } from 'node:http';
+import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
 import etag from 'etag';
 import fresh from 'fresh';
 import type { NamedClass } from '../codec/class-registry.js';
@@ -175,6 +175,10 @@ export function labelLast({ outgoing }: Exchange, labelling: Labelling): void {
   beforeHead(outgoing, () => {
     const headers = labels(labelling.status, joined(outgoing.getHeader('cache-status')));
     for (const [name, value] of Object.entries(headers)) outgoing.setHeader(name, value!);
-    if (labelling.isPrivate) outgoing.setHeader('cache-control', privately(outgoing.getHeader('cache-control')));
+    if (labelling.isPrivate) markPrivate(outgoing);
   });
+}
+
+export function markPrivate(response: ServerResponse): void {
+  response.setHeader('cache-control', privately(response.getHeader('cache-control')));
 }
