@@ -32,7 +32,8 @@ export interface CachewallOptions {
   outageTtl?: Duration;
   /**
    * False where the process is frozen between requests. Each read then asks Redis for the evictions that it has missed,
-   * and no writer ever waits for this instance. By default an instance does so by itself after its first stalls.
+   * and no writer ever waits for this instance. That is the default on AWS Lambda, Vercel and Cloud Run. Elsewhere an
+   * instance does so by itself after its first stalls.
    */
   lease?: boolean;
   /** How long `close()` waits for running work before it aborts it. Default 10 s. */
@@ -68,6 +69,9 @@ export const prefixSchema = v.pipe(
   v.regex(/^[\w.:@/-]{1,100}$/, 'must be 1 to 100 letters, digits or _ . : @ / -'),
 );
 
+/** Set by platforms that freeze a process between requests. Each new one would hold up writers until its lease ran out. */
+const SERVERLESS_VARIABLES = ['AWS_LAMBDA_FUNCTION_NAME', 'VERCEL', 'K_SERVICE'];
+
 const wallSchema = v.strictObject({
   redis: v.optional(v.lazy((given) => (given === false ? v.literal(false) : redisTargetSchema))),
   prefix: v.optional(prefixSchema),
@@ -85,7 +89,7 @@ const wallSchema = v.strictObject({
   localBytes: v.optional(wholeNumber(1024), 64 * 2 ** 20),
   redisTimeout: v.optional(duration(1, 600_000), DEFAULT_REDIS_TIMEOUT_MS),
   outageTtl: v.optional(duration(0), 1000),
-  lease: v.optional(v.boolean(), true),
+  lease: v.optional(v.boolean(), () => !SERVERLESS_VARIABLES.some((name) => process.env[name])),
   closeTimeout: v.optional(duration(0, MAX_TIMER_MS), DEFAULT_CLOSE_TIMEOUT_MS),
   defaults: v.optional(v.strictObject(cacheDefaultsEntries)),
   tenant: v.optional(callback<TenantSource>()),

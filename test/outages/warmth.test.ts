@@ -234,10 +234,17 @@ describe('a good neighbour', () => {
     expect([await rows.get(1), await rows.get(2), rows.stats().localHits]).toEqual([undefined, 'old', 1]);
   });
 
-  it('holds no lease with lease: false, and still serves memory rightly', async () => {
+  it.each([
+    ['with lease: false', { lease: false }, {}],
+    ['on AWS Lambda', {}, { AWS_LAMBDA_FUNCTION_NAME: 'shop' }],
+    ['on Vercel', {}, { VERCEL: '1' }],
+    ['on Cloud Run', {}, { K_SERVICE: 'shop' }],
+  ])('holds no lease %s, and still serves memory rightly', async (_, options, variables) => {
     const redis = await fleet.redis();
     const proxy = await fleet.proxy(redis);
-    const [a, b] = await Promise.all([fleet.join(redis.url), fleet.join(proxy.url, { lease: false })]);
+    const a = await fleet.join(redis.url);
+    const environment = jest.replaceProperty(process, 'env', { ...process.env, ...variables });
+    const b = await fleet.join(proxy.url, options).finally(() => environment.restore());
     await b.rows.getManyOrLoad([1, 2], loadAs('old'));
     const held = Object.entries(await redis.admin.hgetall(HUB)).filter(
       ([field, lease]) => field[0] === '@' && /,$/.test(lease),
