@@ -1,5 +1,6 @@
 import 'reflect-metadata';
 import type { ServerResponse } from 'node:http';
+import { gzipSync } from 'node:zlib';
 import fastifyCompress from '@fastify/compress';
 import { CacheInterceptor, CacheModule } from '@nestjs/cache-manager';
 import {
@@ -41,11 +42,13 @@ export async function nestServer(
   { value, guarded, fastify, encoding, intercepted }: NestRoute,
 ): Promise<Server> {
   const handler = onlyOnce(() => value);
-  const bytes = Buffer.from(JSON.stringify(value));
+  const bytes = (encoding ? gzipSync : Buffer.from)(JSON.stringify(value));
+  const described = { 'Content-Type': 'application/json', 'Content-Length': bytes.length };
+  const headers = encoding ? { ...described, 'Content-Encoding': encoding } : described;
   const floor = {
     intercept(context: ExecutionContext) {
       if (intercepted) return of(value);
-      context.getArgByIndex<ServerResponse>(1).setHeader('Content-Type', 'application/json').end(bytes);
+      context.getArgByIndex<ServerResponse>(1).writeHead(200, headers).end(bytes);
       return NEVER;
     },
   };
