@@ -1,5 +1,5 @@
-import { batchesOf, range } from '../common/arrays.js';
 import { hash } from 'node:crypto';
+import { batchesOf, range } from '../common/arrays.js';
 import { PLACEHOLDER } from './members.js';
 import { TimeSlicer } from './time-slicer.js';
 

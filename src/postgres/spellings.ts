@@ -65,9 +65,7 @@ export function spellingsOf(kind: ColumnKind, stored: string): string[] {
   if (kind === 'caseless') spellings.push(stored.toLowerCase());
   // Prisma reads a timestamp without a zone as UTC, and pg as local time.
   if (kind === 'timestamp') spellings.push(instantOf(stored));
-  return spellings.filter(
-    (spelling, at): spelling is string => spelling !== undefined && spellings.indexOf(spelling) === at,
-  );
+  return [...new Set(spellings)].filter((spelling) => spelling !== undefined);
 }
 
 function instantOf(text: string): string | undefined {

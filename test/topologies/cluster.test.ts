@@ -53,6 +53,19 @@ describe('a Cluster of three masters', () => {
     expect(fleet.errors.filter(({ message }) => message.includes('CROSSSLOT'))).toEqual([]);
   });
 
+  it('finds every entry of a batch when some of its slots have moved to another master', async () => {
+    const cluster = fleet.own(await startCluster());
+    const [a] = await joinTwo(cluster);
+    const cache = a.wall.cache<number>('moved', { ttl: '1h', local: false, version: 2 });
+    await Promise.all(IDS.map((id) => cache.set(id, id)));
+    const readAll = () => Promise.all(IDS.map((id) => cache.get(id)));
+    await eventually(async () => expect(await readAll()).toEqual(IDS));
+
+    await cluster.moveSlots([entryKey(1, 'moved'), entryKey(2, 'moved')]);
+    expect(await readAll()).toEqual(IDS);
+    expect(fleet.errors).toEqual([]);
+  });
+
   it('renews and releases locks that were taken together in different slots', async () => {
     const cluster = fleet.own(await startCluster());
     const [a] = await joinTwo(cluster);
