@@ -19,7 +19,7 @@ const MAX_AWAY_NODES = 64;
  * hold entries whose erasure it has lost. So it is not read until the log's keys have been erased on it once more.
  */
 export class MasterRepair {
-  readonly #repaired = new WeakSet<ServerIdentity>();
+  #repaired = new WeakSet<ServerIdentity>();
   readonly #running = new SingleFlight<Promise<void>>();
   readonly #key: string;
 
@@ -33,6 +33,8 @@ export class MasterRepair {
     const repairIfNeeded = (): void =>
       void (this.isPending && invalidator.lease.trustsCoordinator && this.#repairAll());
     connection.on('serverUp', repairIfNeeded);
+    // The coordinator may have been lost, and its list of masters with it.
+    invalidator.history.listen({ onReset: () => (this.#repaired = new WeakSet()) });
     invalidator.lease.changes.listeners.add(repairIfNeeded);
   }
 
@@ -119,8 +121,8 @@ export class MasterRepair {
   /** Whether the log has every eviction that the server may have lost. */
   #reachesBack([oldest]: LogEntry[], server: ServerIdentity, listed: string[]): boolean {
     const { position, clockOffset } = this.invalidator;
-    if (listed.length === 0 || (oldest ? oldest[2] === 1 : position.seq === 0)) return true;
-    const hasRestarted = listed.some((name) => name.startsWith(`${server.nodeId}=`));
+    if (oldest ? oldest[2] === 1 : position.seq === 0) return true;
+    const hasRestarted = listed.length === 0 || listed.some((name) => name.startsWith(`${server.nodeId}=`));
     return !!oldest && now() + clockOffset - oldest[3] > MAX_LAG_MS && !(hasRestarted && server.mayHaveLoadedSnapshot);
   }
 

@@ -130,11 +130,12 @@ describe('a Cluster of three masters', () => {
   }, 120_000);
 
   it.each([
-    ['reaches back', 'kept'],
-    ['is gone', undefined],
+    ['reaches back', 'kept', false],
+    ['is gone', undefined, false],
+    ['is gone, with the list of masters', undefined, true],
   ])(
     'resurrects nothing when a master restarts from an old snapshot, the writer is gone, and the log %s',
-    async (_, left) => {
+    async (_, left, losesList) => {
       const cluster = fleet.own(await startCluster());
       const [a, b] = await joinTwo(cluster);
       const id = idAwayFromHub(cluster);
@@ -147,6 +148,7 @@ describe('a Cluster of three masters', () => {
       await a.rows.evict(id);
       await a.wall.close();
       if (!left) await cluster.masterOf(HUB).admin.del(`${HUB}:log`);
+      if (losesList) await cluster.masterOf(HUB).admin.hdel(HUB, 'masters');
       await master.kill();
       await breakerOpen(b.wall);
       await master.restart();
@@ -160,6 +162,21 @@ describe('a Cluster of three masters', () => {
       expect([await c.rows.get(id), await c.rows.get(other)]).toEqual([undefined, left]);
     },
   );
+
+  it('lists the masters again when the coordinator is lost, so that a later instance doubts none of them', async () => {
+    const cluster = fleet.own(await startCluster());
+    const [a] = await joinTwo(cluster);
+    const { admin } = cluster.masterOf(HUB);
+    await a.rows.get(1);
+    await admin.flushall();
+    await a.rows.evict(2);
+    await eventually(async () => expect((await admin.hget(HUB, 'masters'))?.split(' ')).toHaveLength(3));
+    await a.rows.set(1, 'kept');
+    await admin.del(`${HUB}:log`);
+
+    const [later] = await joinTwo(cluster);
+    expect(await later.rows.getOrLoad(1, () => 'loaded')).toBe('kept');
+  });
 
   it('serves every read while a master is frozen, and recovers', async () => {
     const cluster = fleet.own(await startCluster());
