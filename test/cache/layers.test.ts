@@ -1,9 +1,8 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { uncached } from '../../src/index.js';
+import { range } from '../support/range.js';
 import { eventually, gate, later, uniquePrefix as name } from '../support/wait.js';
 import { BACKENDS, pausedLoader, useWalls } from '../support/walls.js';
-
-const range = (count: number) => Array.from({ length: count }, (_, at) => at);
 
 describe.each(BACKENDS)('entries that are built on others (%s)', (backend) => {
   const walls = useWalls(backend);

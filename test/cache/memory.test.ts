@@ -2,10 +2,10 @@ import { describe, expect, it } from '@jest/globals';
 import * as fc from 'fast-check';
 import { LRUCache } from 'lru-cache';
 import { Item, S3Fifo } from '../../src/cache/s3-fifo.js';
+import { range } from '../support/range.js';
 import { useWalls } from '../support/walls.js';
 
 const seeded = (state: number) => () => (state = (Math.imul(state, 1664525) + 1013904223) >>> 0) / 2 ** 32;
-const range = (count: number, from = 0) => Array.from({ length: count }, (_, at) => from + at);
 
 describe('a full memory', () => {
   const walls = useWalls('embedded');

@@ -3,9 +3,9 @@ import { EventEmitter } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { inspect } from 'node:util';
 import { runInNewContext } from 'node:vm';
+import { range } from '../support/range.js';
 import { bytesOf, copiesOf, failureOf, nested, newCodec } from './support.js';
 
-const range = (length: number) => Array.from({ length }, (_, index) => index);
 const shown = (value: unknown) => inspect(value, { depth: null, maxArrayLength: null, maxStringLength: null });
 const withHole = (array: unknown[]) => (delete array[1], array);
 

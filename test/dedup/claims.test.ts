@@ -2,8 +2,9 @@ import { describe, expect, it } from '@jest/globals';
 import * as fc from 'fast-check';
 import type { DedupLayout } from '../../src/dedup/types.js';
 import { recordDigest } from '../../src/dedup/store.js';
+import { range } from '../support/range.js';
 import { eventually, uniquePrefix } from '../support/wait.js';
-import { code, range, useFleet, useServers } from './fleet.js';
+import { code, useFleet, useServers } from './fleet.js';
 
 const LAYOUTS: DedupLayout[] = ['packed', 'bitmap', 'intset', 'hash', 'key'];
 const { start } = useFleet();

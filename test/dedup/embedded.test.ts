@@ -1,6 +1,7 @@
 import { afterEach, describe, expect, it, jest } from '@jest/globals';
+import { range } from '../support/range.js';
 import { gate } from '../support/wait.js';
-import { code, range, useFleet } from './fleet.js';
+import { code, useFleet } from './fleet.js';
 
 const { start } = useFleet();
 afterEach(() => void jest.useRealTimers());

@@ -1,8 +1,9 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { startProxy } from '../support/proxy.js';
+import { range } from '../support/range.js';
 import { startRedis } from '../support/redis-server.js';
 import { eventually, gate } from '../support/wait.js';
-import { code, range, redisTime, useFleet } from './fleet.js';
+import { code, redisTime, useFleet } from './fleet.js';
 
 jest.setTimeout(30_000);
 const { start, own } = useFleet();

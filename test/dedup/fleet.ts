@@ -39,8 +39,6 @@ export function useServers() {
   return { running, targets };
 }
 
-export const range = (count: number, from = 0) => Array.from({ length: count }, (_, at) => from + at);
-
 export const code = (expected: string) => ({ code: expected });
 
 export async function redisTime(admin: Redis) {

@@ -1,7 +1,8 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import type { OnceOptions } from '../../src/dedup/types.js';
+import { range } from '../support/range.js';
 import { eventually, gate, uniquePrefix } from '../support/wait.js';
-import { code, range, useFleet, useServers } from './fleet.js';
+import { code, useFleet, useServers } from './fleet.js';
 
 const { start } = useFleet();
 const { running, targets } = useServers();

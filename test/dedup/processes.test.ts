@@ -1,9 +1,10 @@
 import { afterAll, beforeAll, expect, it, jest } from '@jest/globals';
 import type { OnceOptions } from '../../src/dedup/types.js';
+import { range } from '../support/range.js';
 import { type RedisServer, startRedis } from '../support/redis-server.js';
 import { eventually, gate, uniquePrefix } from '../support/wait.js';
 import { startWorker } from '../support/worker.js';
-import { code, range, redisTime, useFleet } from './fleet.js';
+import { code, redisTime, useFleet } from './fleet.js';
 
 jest.setTimeout(60_000);
 const WORKER = new URL('worker.ts', import.meta.url);

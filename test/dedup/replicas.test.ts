@@ -1,10 +1,11 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { useFleet } from '../support/fleet.js';
+import { range } from '../support/range.js';
 import { LOOPBACK, type RedisServer } from '../support/redis-server.js';
 import { startCluster, startSentinel } from '../support/topologies.js';
 import { eventually, gate } from '../support/wait.js';
 import { deliverThrough } from './failover.js';
-import { code, range } from './fleet.js';
+import { code } from './fleet.js';
 
 jest.setTimeout(120_000);
 const fleet = useFleet();

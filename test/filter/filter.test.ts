@@ -1,10 +1,10 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { describe, expect, it, jest } from '@jest/globals';
+import { range } from '../../src/common/arrays.js';
 import { Bits, geometryFor, hashId } from '../../src/filter/bits.js';
 import { eventually, gate, uniquePrefix } from '../support/wait.js';
 import { BACKENDS, useWalls } from '../support/walls.js';
 
-const range = (from, to) => Array.from({ length: to - from }, (_, at) => from + at);
 const loadAll = (missing: number[]) => new Map(missing.map((id) => [id, 'loaded']));
 const rejectedAmong = async (cache, ids) => {
   const answers = await Promise.all(ids.map((id) => cache.mightExist(id)));

@@ -1,9 +1,9 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { describe, expect, it, jest } from '@jest/globals';
+import { range } from '../../src/common/arrays.js';
 import { eventually, later, uniquePrefix } from '../support/wait.js';
 import { BACKENDS, useWalls } from '../support/walls.js';
 
-const range = (from, to) => Array.from({ length: to - from }, (_, at) => from + at);
 const setUps = BACKENDS.flatMap((backend) => [true, false].map((mirrored) => ({ backend, mirrored })));
 
 describe.each(setUps)('a filter that checks itself ($backend, mirrored: $mirrored)', ({ backend, mirrored }) => {

@@ -1,5 +1,6 @@
 import { afterEach, describe, expect, it } from '@jest/globals';
 import { Dice } from '../soak/dice.js';
+import { range } from '../support/range.js';
 import { LOOPBACK, started } from '../support/server-process.js';
 import { uniquePrefix } from '../support/wait.js';
 import { useWalls } from '../support/walls.js';
@@ -12,7 +13,6 @@ import { usePostgres } from './support.js';
 const seed = process.env.POSTGRES_SEED ?? '1';
 const rounds = Number(process.env.POSTGRES_ROUNDS ?? 60);
 const [USERS, TEAMS] = [12, 3];
-const range = (count: number) => Array.from({ length: count }, (_, at) => at);
 
 const READS = [
   ...range(USERS).flatMap((id) => [

@@ -1,6 +1,6 @@
 import type { Cachewall } from '../../src/index.js';
+import { range } from '../support/range.js';
 import { clock, type Provenance } from './history.js';
-import { range } from './origin.js';
 import type { Recorder } from './recorder.js';
 
 export const CATALOG_KEYS = 200;

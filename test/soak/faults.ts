@@ -4,12 +4,12 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { logKey } from '../../src/redis/keys.js';
 import { MAX_LAG_MS } from '../../src/redis/master-repair.js';
+import { range } from '../support/range.js';
 import type { RedisServer } from '../support/redis-server.js';
 import { eventually } from '../support/wait.js';
 import type { Dice } from './dice.js';
 import { clock, LIMITS, type Mishaps, type Silence, type Span } from './history.js';
 import type { Member } from './member.js';
-import { range } from './origin.js';
 import { PREFIX, type Servers } from './servers.js';
 
 /** Each does its damage, waits, and repairs what Cachewall cannot be expected to. */

@@ -1,3 +1,4 @@
+import { range } from '../support/range.js';
 import { clock, type Commit } from './history.js';
 
 export const COLLECTIONS = ['list', 'set', 'ranking', 'record'] as const;
@@ -6,8 +7,6 @@ export type Table = 'rows' | 'users' | (typeof COLLECTIONS)[number];
 export const ROWS = 64;
 export const KEYS_PER_COLLECTION = 4;
 export const FIRST_USERS = 100;
-
-export const range = (length: number) => Array.from({ length }, (_, at) => at);
 
 /** The database: a version per item, in the supervisor's memory, where no fault reaches it. */
 export class Origin {

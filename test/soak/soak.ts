@@ -1,12 +1,12 @@
 import assert from 'node:assert';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { range } from '../support/range.js';
 import { eventually } from '../support/wait.js';
 import { Dice } from './dice.js';
 import { instanceFaults, type Rounds, serverFaults, SURVIVORS } from './faults.js';
 import { heapFloors, heapMeter } from './heap.js';
 import { clock, stallWatch } from './history.js';
 import { Member } from './member.js';
-import { range } from './origin.js';
 import { type Servers, TOPOLOGIES, type Topology } from './servers.js';
 import { Counts, Supervisor } from './supervisor.js';
 import { INSTANCES } from './workload.js';

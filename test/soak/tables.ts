@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
 import { LRUCache } from 'lru-cache';
 import type { Cachewall } from '../../src/index.js';
+import { range } from '../support/range.js';
 import { clock, LIMITS, type Provenance } from './history.js';
-import { range, type Table } from './origin.js';
+import type { Table } from './origin.js';
 
 /** Every cached value says what it is and where it came from. */
 export interface Stamp extends Provenance {

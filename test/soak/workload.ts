@@ -1,10 +1,11 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Cachewall } from '../../src/index.js';
+import { range } from '../support/range.js';
 import { type Catalog, CATALOG_KEYS } from './catalog.js';
 import type { Dice } from './dice.js';
 import { clock, LIMITS } from './history.js';
-import { COLLECTIONS, FIRST_USERS, KEYS_PER_COLLECTION, range, ROWS, type Table, type Written } from './origin.js';
+import { COLLECTIONS, FIRST_USERS, KEYS_PER_COLLECTION, ROWS, type Table, type Written } from './origin.js';
 import type { Recorder } from './recorder.js';
 import { shelfOf, SHELVES, type Tables } from './tables.js';
 

@@ -9,6 +9,7 @@ import { Cachewall } from '../../src/index.js';
 import { diagnose } from '../../src/ops/index.js';
 import { COMMANDS } from '../../src/redis/requirements.js';
 import { connected, expectCoherent, useFleet } from '../support/fleet.js';
+import { range } from '../support/range.js';
 import { LOOPBACK, type RedisServer, type RedisServerOptions } from '../support/redis-server.js';
 import { startCluster } from '../support/topologies.js';
 import { eventually } from '../support/wait.js';
@@ -16,7 +17,6 @@ import { watchScripts } from './script-rules.js';
 
 jest.setTimeout(60_000);
 const fleet = useFleet();
-const range = (count: number) => Array.from({ length: count }, (_, at) => at);
 const IDS = range(50);
 const reported = () => fleet.errors.map(({ message }) => message).join('\n');
 
