@@ -6,7 +6,7 @@ import { keyText, tenantOf } from './common/keys.js';
 import type { LeaseReport } from './invalidation/slow-holders.js';
 import type { WallStats } from './wall-stats.js';
 
-export const VERSION = '0.3.0';
+export const VERSION = '0.3.1';
 export const HOT_KEYS_PER_CACHE = 10;
 
 const countsSchema = v.object({
