@@ -117,6 +117,10 @@ if not redis.call('HGET', KEYS[1], 'fleet') then redis.call('HSET', KEYS[1], 'fl
 redis.call('PEXPIRE', KEYS[1], ${LIFE_MS})
 return redis.call('HGET', KEYS[1], 'fleet')`);
 
+// KEYS: the coordinator's hash. ARGV: the masters that have been repaired. Unlike a plain HSET, a full Redis takes it.
+export const LIST_MASTERS = script(`
+if redis.call('PEXPIRE', KEYS[1], ${LIFE_MS}) == 1 then redis.call('HSET', KEYS[1], 'masters', ARGV[1]) end`);
+
 // ARGV[9..]: the revision of the list of what is paused that the instance has changed, and the new list.
 export const REPLACE_PAUSES = script(`${OPEN}${REVISION_OF}
 if revisionOf(s.paused) <= ARGV[9] + 0 then save({paused = ARGV[10]}) end

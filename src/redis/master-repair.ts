@@ -5,7 +5,7 @@ import type { LogEntry } from '../invalidation/coordinator.js';
 import { forReplay } from '../invalidation/eviction.js';
 import type { FleetInvalidator } from '../invalidation/fleet-invalidator.js';
 import type { RedisConnection, ServerIdentity } from './connection.js';
-import { ENTRIES_PER_READ } from './coordinator-scripts.js';
+import { ENTRIES_PER_READ, LIST_MASTERS } from './coordinator-scripts.js';
 import { parseLog } from './coordinator.js';
 import { coordinatorKey, logKey } from './keys.js';
 import { type EntryCommands, EntryKeys } from './entry-commands.js';
@@ -67,7 +67,9 @@ export class MasterRepair {
   /** Spares reads the work of finding each key's slot. */
   get #areAllRepaired(): boolean {
     const masters = this.connection.masters();
-    return masters.length > 0 && masters.every(({ state, facts }) => state === 'up' && this.#repaired.has(facts!.identity));
+    return (
+      masters.length > 0 && masters.every(({ state, facts }) => state === 'up' && this.#repaired.has(facts!.identity))
+    );
   }
 
   #repairAll(): Promise<void> {
@@ -92,15 +94,19 @@ export class MasterRepair {
     // The coordinator's own server loses its erasures together with their log entries, and is repaired with those.
     const home = connection.serverOf(this.#key);
     if (!home || !invalidator.lease.trustsCoordinator) return false;
-    this.#repaired.add(home);
-    const pending = servers.filter((server) => !this.#repaired.has(server));
+    // If the set is replaced meanwhile, this repair must not count.
+    const repaired = this.#repaired.add(home);
+    const pending = servers.filter((server) => !repaired.has(server));
     if (pending.length === 0) return true;
 
     // The coordinator lists the servers that some instance has repaired, as `node=run`.
-    const listed = (await connection.call((client) => client.hget(this.#key, 'masters')))?.split(' ') ?? [];
+    const [masters, term, base] = await connection.call((client) => client.hmget(this.#key, 'masters', 'term', 'base'));
+    const listed = masters?.split(' ') ?? [];
     const unlisted = pending.filter((server) => !listed.includes(nameOf(server)));
     const log = await this.#readLog(unlisted.length > 0 ? Infinity : MAX_LAG_MS);
-    if (unlisted.every((server) => this.#reachesBack(log, server, listed))) {
+    // The epoch's first eviction has the number 1, or follows the start of a term that began before there was any.
+    const isWhole = (log[0] ? log[0][2] - 1 : invalidator.position.seq) === (base === '0' ? Number(term) : 0);
+    if (isWhole || unlisted.every((server) => this.#reachesBack(log, server, listed))) {
       // This instance may have gone on erasing on the old master after another had repaired the new one.
       const own = log.filter(([, , , , writer]) => writer === invalidator.instance);
       await Promise.all([this.#eraseAgain(log, unlisted), this.#eraseAgain(own, pending)]);
@@ -113,15 +119,14 @@ export class MasterRepair {
       .map((name) => name.replace(/=.*/, '='))
       .filter((node) => !servers.some((up) => nameOf(up).startsWith(node)));
     const names = [...servers.map(nameOf), ...away.slice(0, MAX_AWAY_NODES)].join(' ');
-    if (unlisted.length > 0) await connection.call((client) => client.hset(this.#key, 'masters', names));
-    for (const server of pending) this.#repaired.add(server);
+    if (unlisted.length > 0) await connection.run(LIST_MASTERS, [this.#key], [names]);
+    for (const server of pending) repaired.add(server);
     return true;
   }
 
-  /** Whether the log has every eviction that the server may have lost. */
+  /** Whether a log that lacks its beginning still has every eviction that the server may have lost. */
   #reachesBack([oldest]: LogEntry[], server: ServerIdentity, listed: string[]): boolean {
-    const { position, clockOffset } = this.invalidator;
-    if (oldest ? oldest[2] === 1 : position.seq === 0) return true;
+    const { clockOffset } = this.invalidator;
     const hasRestarted = listed.length === 0 || listed.some((name) => name.startsWith(`${server.nodeId}=`));
     return !!oldest && now() + clockOffset - oldest[3] > MAX_LAG_MS && !(hasRestarted && server.mayHaveLoadedSnapshot);
   }

@@ -163,6 +163,26 @@ describe('a Cluster of three masters', () => {
     },
   );
 
+  it.each([false, true])(
+    'keeps its entries through a failover of each master in turn (full: %s)',
+    async (isFull) => {
+      const cluster = fleet.own(await startCluster({ replicas: 1 }));
+      const [a] = await joinTwo(cluster);
+      const cache = a.wall.cache<string>('rows2', { ttl: '1h', local: false });
+      const readAll = async () => new Set(await Promise.all(IDS.map((id) => cache.get(id))));
+      await cache.getManyOrLoad(IDS, loadAs('kept'));
+      await eventually(async () => expect(await readAll()).toEqual(new Set(['kept'])));
+
+      const home = cluster.masterOf(HUB);
+      for (const master of [home, ...cluster.masters().filter((other) => other !== home)]) {
+        const successor = await cluster.plannedFailover(master);
+        if (isFull && master === home) await successor.admin.config('SET', 'maxmemory', 1);
+        await eventually(async () => expect(await readAll()).toEqual(new Set(['kept'])));
+      }
+    },
+    120_000,
+  );
+
   it('lists the masters again when the coordinator is lost, so that a later instance doubts none of them', async () => {
     const cluster = fleet.own(await startCluster());
     const [a] = await joinTwo(cluster);
