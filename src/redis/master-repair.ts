@@ -19,7 +19,9 @@ const MAX_AWAY_NODES = 64;
  * hold entries whose erasure it has lost. So it is not read until the log's keys have been erased on it once more.
  */
 export class MasterRepair {
-  #repaired = new WeakSet<ServerIdentity>();
+  /** Each with the number of the repair that made it readable. */
+  #repaired = new WeakMap<ServerIdentity, number>();
+  #repairs = 0;
   readonly #running = new SingleFlight<Promise<void>>();
   readonly #key: string;
 
@@ -34,7 +36,7 @@ export class MasterRepair {
       void (this.isPending && invalidator.lease.trustsCoordinator && this.#repairAll());
     connection.on('serverUp', repairIfNeeded);
     // The coordinator may have been lost, and its list of masters with it.
-    invalidator.history.listen({ onReset: () => (this.#repaired = new WeakSet()) });
+    invalidator.history.listen({ onReset: () => (this.#repaired = new WeakMap()) });
     invalidator.lease.changes.listeners.add(repairIfNeeded);
   }
 
@@ -51,16 +53,18 @@ export class MasterRepair {
 
   async #readIfRepaired<T>(keys: readonly string[], send: () => Promise<T[]>): Promise<(T | undefined)[]> {
     const { connection } = this;
-    const isRepaired = (key: string): boolean => this.#repaired.has(connection.serverOf(key)!);
+    let repairs = Infinity;
+    const isRepaired = (key: string): boolean => this.#repaired.get(connection.serverOf(key)!)! <= repairs;
     let wasRepaired: boolean[] | undefined;
     if (!this.#areAllRepaired) {
       if (keys.some((key) => !isRepaired(key) && !connection.isDownFor(key)))
         await within(connection.timeout, this.#repairAll());
       wasRepaired = keys.map(isRepaired);
     }
+    repairs = this.#repairs;
     const replies = await send();
-    // Asked again, since a command may have been redirected to another.
-    if (!wasRepaired && this.#areAllRepaired) return replies;
+    // A command may have been redirected to another master, and been answered before a repair that has ended since.
+    if (!wasRepaired && repairs === this.#repairs && this.#areAllRepaired) return replies;
     return replies.map((reply, at) => ((wasRepaired?.[at] ?? true) && isRepaired(keys[at]!) ? reply : undefined));
   }
 
@@ -94,8 +98,9 @@ export class MasterRepair {
     // The coordinator's own server loses its erasures together with their log entries, and is repaired with those.
     const home = connection.serverOf(this.#key);
     if (!home || !invalidator.lease.trustsCoordinator) return false;
-    // If the set is replaced meanwhile, this repair must not count.
-    const repaired = this.#repaired.add(home);
+    // If the map is replaced meanwhile, this repair must not count.
+    const repaired = this.#repaired;
+    repaired.getOrInsertComputed(home, () => ++this.#repairs);
     const pending = servers.filter((server) => !repaired.has(server));
     if (pending.length === 0) return true;
 
@@ -120,7 +125,7 @@ export class MasterRepair {
       .filter((node) => !servers.some((up) => nameOf(up).startsWith(node)));
     const names = [...servers.map(nameOf), ...away.slice(0, MAX_AWAY_NODES)].join(' ');
     if (unlisted.length > 0) await connection.run(LIST_MASTERS, [this.#key], [names]);
-    for (const server of pending) repaired.add(server);
+    for (const server of pending) repaired.set(server, ++this.#repairs);
     return true;
   }
 
