@@ -127,7 +127,7 @@ if revisionOf(s.paused) <= ARGV[9] + 0 then save({paused = ARGV[10]}) end
 return s.paused`);
 
 // ARGV[9..]: when the instance last heard, after which number it keeps entries, up to which it has sent them again, the
-// count of this request, the topics of its lease, and its list of what is paused.
+// count of this request, the topics of its lease, its list of what is paused, and 1 if the server restarted from its AOF.
 export const SYNC = script(`${OPEN}${REVISION_OF}
 local heardTime, keptAfter, resentTo, count, topics = ARGV[9] + 0, ARGV[10] + 0, ARGV[11] + 0, ARGV[12] + 0, ARGV[13]
 local function isOfPreviousTerm() return heardEpoch == s.epoch and heardTerm == s.previousTerm and heardTerm ~= s.term end
@@ -150,8 +150,9 @@ if count >= tonumber(string.match(stored[3] or '', '^%d+ (%d+) ') or 0) then
   end
 end
 
--- A server that stops may have stored its last entries without having sent them to anyone.
+-- A server that stops may have written its last entries to its AOF without having sent them to anyone.
 local function lacksOnlyLastMoment()
+  if ARGV[15] ~= '1' then return false end
   local firstMissed = timeOfEntry(s.seq - s.term + s.base - heardSeq)
   return firstMissed and firstMissed >= s.lastActive - ${LATE_MS}
 end

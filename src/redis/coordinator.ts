@@ -62,7 +62,8 @@ export class RedisCoordinator implements Coordinator {
   }
 
   async sync(heard: Heard, { count, topics, pauses: known }: SyncRequest): Promise<SyncReply> {
-    const args = [heard.time, heard.keptAfter, heard.resentTo, count, topics, known];
+    const hasOwnAof = this.connection.serverOf(this.#key)?.hasOwnAof ? 1 : 0;
+    const args = [heard.time, heard.keptAfter, heard.resentTo, count, topics, known, hasOwnAof];
     const [epoch, seq, term, previousTerm, base, entryTime, time, recoverUntil, lacksAfter, texts, pauses] =
       await this.#run<SyncFields>(SYNC, heard, [], args);
     return {

@@ -10,6 +10,8 @@ export interface ServerIdentity {
   readonly runId: string | undefined;
   /** It may have started from a snapshot, and so hold keys that had been deleted. */
   readonly mayHaveLoadedSnapshot: boolean;
+  /** Its data is from its own append-only file: it is no promoted replica. */
+  readonly hasOwnAof: boolean;
 }
 
 /** A reply to `CLUSTER SLOTS`: ranges of slots, each with its master and then its replicas. */
@@ -47,6 +49,7 @@ export async function examine(client: Redis, prefix: string, known?: ServerIdent
           nodeId: id ?? addressOf(client),
           runId: info.run_id,
           mayHaveLoadedSnapshot: info.aof_enabled !== '1' && info.rdb_last_load_keys_loaded !== '0',
+          hasOwnAof: info.aof_enabled === '1' && info.second_repl_offset === '-1',
         };
   return { identity, info, hasSlots, ranges };
 }

@@ -312,9 +312,10 @@ describe('a failover that loses evictions, on a simulated clock', () => {
   });
 
   it.each([
-    ['keeps entries if those who return missed only the last moment', 0, 'old'],
-    ['voids everything if those who return were out of touch for longer', 200, undefined],
-  ])('%s', async (_, outOfTouchMs, expected) => {
+    ['keeps entries after a restart from AOF, if those who return missed only the last moment', 0, true, 'old'],
+    ['voids everything if they were out of touch for longer', 200, true, undefined],
+    ['voids everything if they missed the last moment that a replica has', 0, false, undefined],
+  ])('%s', async (_, outOfTouchMs, hasOwnAof, expected) => {
     const { fleet, readOn } = await lose();
     const [writer, ...others] = fleet.instances as [Instance, Instance, Instance];
     const unread = writer.caches.declare('unread', {});
@@ -325,6 +326,7 @@ describe('a failover that loses evictions, on a simulated clock', () => {
     await fleet.time(unread.evict(2));
     await fleet.replicate();
     writer.isPaused = true;
+    for (const { link } of others) link.hasOwnAof = hasOwnAof;
     await fleet.failOver();
     for (const other of others) other.isPaused = other.channel.isDeaf = false;
     await fleet.advance(RECOVERY_MS + 250);

@@ -25,9 +25,10 @@ export class SimulatedLink extends EventEmitter {
   /** With slots, erasing an entry and announcing that are separate commands. */
   hasSlots = false;
   runId = 'first';
+  hasOwnAof = false;
   readonly commands: (() => Promise<unknown>)[] = [];
   readonly replies: (() => void)[] = [];
-  #server = { runId: '' };
+  #server = { runId: '', hasOwnAof: false };
   readonly #unanswered = new Set<Gate<any>>();
 
   constructor(
@@ -41,7 +42,10 @@ export class SimulatedLink extends EventEmitter {
   slotOf = () => 0;
   isDownFor = () => false;
   isOutage = () => false;
-  serverOf = () => (this.#server.runId === this.runId ? this.#server : (this.#server = { runId: this.runId }));
+  serverOf = () =>
+    this.#server.runId === this.runId
+      ? this.#server
+      : (this.#server = { runId: this.runId, hasOwnAof: this.hasOwnAof });
   servers = () => [this.serverOf()];
   masterOf = () => this;
   masters = () => [{ state: 'up', facts: { identity: this.serverOf() } }];

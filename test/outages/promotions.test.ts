@@ -1,4 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
+import { examine } from '../../src/redis/probe.js';
 import { connected, entryKey, HUB, PREFIX, useFleet } from '../support/fleet.js';
 import { eventually } from '../support/wait.js';
 import { cutReplication } from '../topologies/replication.js';
@@ -64,12 +65,32 @@ describe('the first instance to reach a promoted replica', () => {
     expect([await reader.rows.get(1), await later.rows.get(1)]).toEqual(['old', 'old']);
   });
 
-  it('is not one that finds a hub which names no server', async () => {
+  it('reads nothing that was evicted, if the hub names no server, as 0.3.0 left it after a flush', async () => {
+    const { replica, writer, promote } = await start();
+    await promote(() => writer.rows.evict(1));
+    await replica.admin.hdel(HUB, 'server');
+    expect(await (await fleet.join(replica.url)).rows.get(1)).toBeUndefined();
+  });
+
+  it('is not one that finds a hub which was made again after a flush', async () => {
     const redis = await fleet.redis();
     const { wall, rows } = await fleet.join(redis.url);
-    await rows.getOrLoad(1, () => 'kept');
+    await redis.admin.flushall();
+    await rows.evict(2);
+    await rows.set(1, 'kept');
     await wall.close();
-    await redis.admin.hdel(HUB, 'server');
     expect(await (await fleet.join(redis.url)).rows.get(1)).toBe('kept');
+  });
+
+  it('tells it from a server that restarted from its own append-only file', async () => {
+    const args = ['--appendonly', 'yes'];
+    const primary = await fleet.redis({ args });
+    const replica = await fleet.redis({ args: [...args, '--replicaof', '127.0.0.1', `${primary.port}`] });
+    await cutReplication(primary, replica);
+    await replica.admin.replicaof('NO', 'ONE');
+    await primary.shutDown();
+    await primary.restart();
+    const hasOwnAof = async ({ admin }) => (await examine(admin, PREFIX)).identity.hasOwnAof;
+    await eventually(async () => expect([await hasOwnAof(primary), await hasOwnAof(replica)]).toEqual([true, false]));
   });
 });
