@@ -183,7 +183,8 @@ export class Lease {
 
   /** One round trip: reports how far this instance has heard, applies what it missed, and renews or drops the lease. */
   async #sync(): Promise<SyncOutcome> {
-    if (this.#hasLeft) return 'failed';
+    // A request that cannot be sent must not cost the lease, which writers go on waiting for.
+    if (this.#hasLeft || this.coordinator.timeout === 0) return 'failed';
     const wantsLease = this.policy.wantsLease && this.isSubscribed;
     if (wantsLease) this.#leaseAskedAt = now();
     else this.#giveUp();

@@ -162,6 +162,21 @@ describe('what a write waits for, on a simulated clock', () => {
     expect(await write()).toEqual({ result: true, ms: 0 });
   });
 
+  it('serves memory to the end of its lease, though it writes while its connections are down', async () => {
+    Object.assign(b.link, { isDown: true });
+    b.isPaused = true;
+    b.fleet.onDisturbed();
+    b.channel.close();
+    void onB.evict('other');
+    await fleet.rest();
+    b.link.timeOut();
+    await fleet.rest();
+    expect(onB.peek('key')).toBe('old');
+
+    await write();
+    expect(onB.peek('key')).toBeUndefined();
+  });
+
   it('does not serve memory to a read that began while it was cut off, on the word of an earlier sync', async () => {
     b.isPaused = b.channel.isDeaf = true;
     await fleet.advance(2 * LEASE_MS);
