@@ -1,5 +1,5 @@
 import { batchesOf } from '../common/arrays.js';
-import { ignore } from '../common/async.js';
+import { Deferred, ignore } from '../common/async.js';
 import { CachewallError, causedBy } from '../common/errors.js';
 import type { Events } from '../common/events.js';
 import { SingleFlight } from '../common/single-flight.js';
@@ -37,8 +37,8 @@ export class FleetInvalidator implements Invalidator {
   readonly #running = new SingleFlight<Promise<void>>();
   /** An eviction waits to be sent to a server that can be read. Those for a server that is down hinder nothing. */
   #mustReplay = false;
-  /** Deferred evictions that Redis has now, and that only wait to be acknowledged. */
-  readonly #replayed = new Set<Eviction>();
+  /** Deferred evictions that Redis has now, each with its wait to be acknowledged. */
+  readonly #replayed = new Map<Eviction, Promise<void>>();
 
   constructor(
     private readonly coordinator: Coordinator,
@@ -154,9 +154,10 @@ export class FleetInvalidator implements Invalidator {
   }
 
   /** Sends the deferred evictions whose servers are up. Those that fail again stay for the next call. */
-  replay(): Promise<void> {
+  async replay(): Promise<void> {
     this.#noteBacklog();
-    return this.#takeReplayable().length > 0 ? this.#running.run('replay', () => this.#replayAll()) : Promise.resolve();
+    if (this.#mustReplay) await this.#running.run('replay', () => this.#replayAll());
+    await Promise.all(new Set(this.#replayed.values()));
   }
 
   /** Makes a last try at what is deferred, and leaves the fleet. */
@@ -206,31 +207,41 @@ export class FleetInvalidator implements Invalidator {
     return false;
   }
 
-  #takeReplayable(): Eviction[] {
-    return this.#retries.take(EVICTIONS_PER_REPLAY, (eviction) => this.shared.canErase(eviction));
+  #takeUnsent(most: number): Eviction[] {
+    return this.#retries.take(most, (eviction) => !this.#replayed.has(eviction) && this.shared.canErase(eviction));
   }
 
   #noteBacklog(): void {
-    this.#mustReplay =
-      this.#retries.take(1, (each) => !this.#replayed.has(each) && this.shared.canErase(each)).length > 0;
+    this.#mustReplay = this.#takeUnsent(1).length > 0;
   }
 
   async #replayAll(): Promise<void> {
-    try {
-      for (let evictions: Eviction[]; (evictions = this.#takeReplayable()).length > 0;) {
-        await this.#deliver(evictions, () => {
-          for (const eviction of evictions) this.#replayed.add(eviction);
-          return Promise.resolve(this.#noteBacklog());
-        });
+    while (this.#mustReplay && (await this.#replayBatch(this.#takeUnsent(EVICTIONS_PER_REPLAY))));
+  }
+
+  /** Resolves true once Redis has them. Reads stay off Redis until it has all, so no batch waits for acknowledgements. */
+  #replayBatch(evictions: readonly Eviction[]): Promise<boolean> {
+    const isLogged = new Deferred<boolean>();
+    let hasEnded = false;
+    const onLogged = (): Promise<void> => {
+      // The batch's last message may be logged after an earlier one has failed.
+      if (!hasEnded) for (const eviction of evictions) this.#replayed.set(eviction, ended);
+      this.#noteBacklog();
+      return Promise.resolve(isLogged.resolve(true));
+    };
+    const ended: Promise<void> = this.#deliver(evictions, onLogged)
+      .then(() => {
         this.#retries.delivered(evictions);
-        this.#replayed.clear();
-      }
-      this.events.emit('deferredEvictions', { pending: this.#retries.size });
-    } catch (error) {
-      this.events.report(error);
-    }
-    this.#replayed.clear();
-    this.#noteBacklog();
+        this.events.emit('deferredEvictions', { pending: this.#retries.size });
+      })
+      .catch((error: unknown) => void this.events.report(error))
+      .finally(() => {
+        hasEnded = true;
+        for (const eviction of evictions) this.#replayed.delete(eviction);
+        this.#noteBacklog();
+        isLogged.resolve(false);
+      });
+    return isLogged.promise;
   }
 
   /** Repeats evictions that a failover lost. Lease holders have heard them already, so nobody is waited for. */

@@ -2,6 +2,7 @@ import { beforeEach, describe, expect, it, jest } from '@jest/globals';
 import { type Cache, CachewallError } from '../../src/index.js';
 import { LEASE_MS, RECOVERY_MS } from '../../src/invalidation/coordinator.js';
 import { LeasePolicy } from '../../src/invalidation/lease-policy.js';
+import { range } from '../support/range.js';
 import { type Instance, type Simulation, useSimulation } from './simulation.js';
 
 describe('what a write waits for, on a simulated clock', () => {
@@ -54,14 +55,30 @@ describe('what a write waits for, on a simulated clock', () => {
     expect([await readOnB('newer'), await readOnB('not loaded')]).toEqual(['newer', 'newer']);
   });
 
-  it('reads Redis again once its deferred evictions are there, while it still waits for a dead instance', async () => {
-    b.isPaused = true;
-    jest.spyOn(a.link, 'call').mockRejectedValueOnce(new Error('no answer'));
-    expect((await write()).result).toBe(false);
+  async function defer(count: number) {
+    const call = jest.spyOn(a.link, 'call').mockRejectedValue(new Error('no answer'));
+    expect((await fleet.time(onA.evictMany(range(count)))).result).toBe(false);
+    call.mockRestore();
     expect(a.fleet.isSynced).toBe(false);
-    void a.fleet.replay();
-    await fleet.advance(LEASE_MS / 2);
-    expect([a.fleet.isSynced, a.fleet.deferredEvictions]).toEqual([true, 1]);
+  }
+
+  it.each([1, 1500])(
+    'reads Redis once %i deferred evictions are there, while it waits for a dead instance',
+    async (count) => {
+      b.isPaused = true;
+      await defer(count);
+      void a.fleet.replay();
+      await fleet.advance(LEASE_MS / 2);
+      expect([a.fleet.isSynced, a.fleet.deferredEvictions]).toEqual([true, count]);
+      await fleet.advance(LEASE_MS);
+      expect([a.fleet.isSynced, a.fleet.deferredEvictions]).toEqual([true, 0]);
+    },
+  );
+
+  it('sends deferred evictions again if only the last of their messages was taken', async () => {
+    await defer(300);
+    jest.spyOn(a.link, 'call').mockRejectedValueOnce(new Error('refused'));
+    await fleet.time(a.fleet.replay());
     await fleet.advance(LEASE_MS);
     expect([a.fleet.isSynced, a.fleet.deferredEvictions]).toEqual([true, 0]);
   });
