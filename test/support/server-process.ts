@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { mkdtempSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { freeze } from './freeze.js';
 
 export const LOOPBACK = '127.0.0.1';
 
@@ -39,7 +40,7 @@ export abstract class ServerProcess {
   abstract start(): Promise<void>;
 
   freeze(): void {
-    this.#process!.kill('SIGSTOP');
+    freeze(this.#process!);
   }
 
   thaw(): void {

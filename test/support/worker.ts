@@ -1,6 +1,7 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { EventEmitter, once } from 'node:events';
 import { fileURLToPath } from 'node:url';
+import { freeze } from './freeze.js';
 import { type Gate, gate } from './wait.js';
 
 type Methods = Record<string, (...args: any[]) => unknown>;
@@ -50,7 +51,7 @@ export class Worker {
   }
 
   pause(): void {
-    this.#child.kill('SIGSTOP');
+    freeze(this.#child);
   }
 
   resume(): void {
